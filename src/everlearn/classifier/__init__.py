@@ -1,0 +1,1 @@
+"""A classifier that people teach from their own photos."""

@@ -1,0 +1,20 @@
+"""Errors whose message is meant for the user. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class EverlearnError(Exception):
+    """Something failed for a known reason. Exit status 1."""
+
+
+class InputError(EverlearnError, ValueError):
+    """A setting, file or call is wrong, and the user can put it right. Exit status 2."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name: it suggests the nearest one, or lists them all."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+    return InputError(f"Unknown {kind} {name!r}. {hint}")

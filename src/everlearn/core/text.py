@@ -1,0 +1,15 @@
+"""Users' text on its way out."""
+
+import unicodedata
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer a terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text
+    )
+
+
+def spreadsheet_text(text: str) -> str:
+    """Quote a CSV cell that a spreadsheet would otherwise run as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

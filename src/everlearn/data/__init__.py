@@ -1,0 +1,1 @@
+"""Images in: decoding, sources, the cache, augmentation and streams."""

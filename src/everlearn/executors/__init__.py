@@ -1,0 +1,1 @@
+"""Jobs in local processes or on Ray."""

@@ -1,0 +1,1 @@
+"""Fast convolution and normalisation, each beside the plain form it must equal."""

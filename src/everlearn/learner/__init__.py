@@ -1,0 +1,1 @@
+"""The base class of every method, and the tools they share."""

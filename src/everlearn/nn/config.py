@@ -1,0 +1,31 @@
+"""The settings under `model`, and how networks are executed."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from everlearn.core.settings import Settings
+
+NormName = Literal["bn", "brn", "rbn", "in", "gn", "ln", "sn", "cn", "spn", "bn+in", "bn+ln"]
+Stem = Literal["3x3-pool", "3x3", "7x7-pool"]
+
+
+class ModelConfig(Settings):
+    width: int = Field(64, ge=2, le=1024)
+    """Base channels of the trained network."""
+    norm: NormName = "bn"
+    """The normalisation layer of the trained network."""
+    stem: Stem = "3x3-pool"
+    """The first layer when the input is pixels. Behind an encoder it is always 3×3, unpooled."""
+    encoder: str | None = None
+    """A pre-trained encoder, by name. Without one the network reads pixels."""
+    encoder_weights: str | None = None
+    """A local safetensors file with the encoder's weights, instead of a download."""
+    pyramid: Literal["top-down", "bottom-up", "standard"] = "top-down"
+    """How the encoder's maps are merged. The last two feed a linear head, not a ResNet."""
+    encoder_layers: tuple[int, ...] = (1, 2, 3, 4)
+    """Which of the encoder's four maps are used; 1 is the shallowest."""
+    ccm: bool = True
+    """Mix each map's channels with a fixed random 1×1 convolution before merging."""
+    train_encoder: bool = False
+    """Train the encoder instead of freezing it."""

@@ -1,0 +1,57 @@
+"""One safetensors file: named tensors, and JSON metadata with a kind and a format version."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from everlearn.core.errors import InputError
+from everlearn.core.files import replacing
+
+_KEY = "everlearn"
+
+
+def save(
+    path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any], kind: str, version: int
+) -> None:
+    """Replace `path` atomically."""
+    # Copies, because safetensors refuses tensors that share memory.
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    header = json.dumps({"kind": kind, "format_version": version, **metadata}, allow_nan=False)
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(plain, {_KEY: header}))
+
+
+def load(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and metadata of a `kind` of file. The metadata holds its `format_version`."""
+    if not path.is_file():
+        raise InputError(f"There is no {kind} file at {path}.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = _check(path, file.metadata() or {}, kind, newest_version)
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, metadata  # noqa: SIM118
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is cut short, damaged or not a {kind} file ({error}).") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def _check(path: Path, header: dict[str, str], kind: str, newest_version: int) -> dict[str, Any]:
+    metadata = json.loads(header.get(_KEY, "{}"))
+    if not isinstance(metadata, dict) or metadata.get("kind") != kind:
+        raise InputError(f"{path} is not an everlearn {kind} file.")
+    version = metadata.get("format_version")
+    if not isinstance(version, int) or version > newest_version:
+        raise InputError(
+            f"{path} has format version {version}, and this everlearn reads up to version "
+            f"{newest_version}. Upgrade everlearn to open it."
+        )
+    return metadata
