@@ -1,0 +1,27 @@
+"""A convolution layer that counts its FLOPs."""
+
+from torch import Tensor, nn
+
+from everlearn.core.flops import count
+
+
+class Conv(nn.Conv2d):
+    """A square, bias-free convolution. By default it is padded to keep the size at stride 1."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 3,
+        stride: int = 1,
+        padding: int | None = None,
+    ) -> None:
+        padding = kernel_size // 2 if padding is None else padding
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._counted(super().forward(x))
+
+    def _counted(self, output: Tensor) -> Tensor:
+        count(2 * output.numel() * (self.weight.numel() // self.out_channels), output)
+        return output

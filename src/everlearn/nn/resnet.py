@@ -1,0 +1,77 @@
+"""The ResNet-18 trunk that the methods share."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from everlearn.nn.config import NormName, Stem
+from everlearn.nn.conv import Conv
+from everlearn.nn.norms import make_norm
+
+
+class Unit(nn.Module):
+    """A convolution and its normalisation, then an optional shortcut and ReLU."""
+
+    def __init__(self, conv: Conv, norm: NormName, relu: bool = True) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = make_norm(norm, conv.out_channels)
+        self.relu = relu
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        x = self.norm(self.conv(x))
+        if shortcut is not None:
+            x = x + shortcut
+        return F.relu(x) if self.relu else x
+
+
+class Block(nn.Module):
+    def __init__(self, in_channels: int, channels: int, stride: int, norm: NormName) -> None:
+        super().__init__()
+        self.first = Unit(Conv(in_channels, channels, 3, stride), norm)
+        self.second = Unit(Conv(channels, channels, 3), norm)
+        self.shortcut = None
+        if stride > 1:
+            self.shortcut = Unit(Conv(in_channels, channels, 1, stride), norm, relu=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x), x if self.shortcut is None else self.shortcut(x))
+
+
+class ResNet(nn.Module):
+    """ResNet-18 without a head: images or feature maps in, pooled features out."""
+
+    def __init__(self, in_channels: int, width: int, norm: NormName, stem: Stem) -> None:
+        super().__init__()
+        self.widths = (width, 2 * width, 4 * width, 8 * width)
+        self.features = self.widths[-1]
+        self.pooled = stem != "3x3"
+        size, stride = (7, 2) if stem == "7x7-pool" else (3, 1)
+        self.stem = Unit(Conv(in_channels, width, size, stride), norm)
+        self.blocks = nn.ModuleList()
+        for stage, channels in enumerate(self.widths):
+            before, stride = (channels // 2, 2) if stage else (channels, 1)
+            self.blocks.append(Block(before, channels, stride, norm))
+            self.blocks.append(Block(channels, channels, 1, norm))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_groups([x])[0]
+
+    def forward_groups(self, groups: Sequence[Tensor]) -> list[Tensor]:
+        """Each group's pooled features. A group keeps its own batch statistics."""
+        return [stages[-1].mean((2, 3)) for stages in self.stages_groups(groups)]
+
+    def stages_groups(self, groups: Sequence[Tensor]) -> list[list[Tensor]]:
+        """Each group's four stage maps, as (images, channels, height, width)."""
+        return [self._stages(group) for group in groups]
+
+    def _stages(self, x: Tensor) -> list[Tensor]:
+        x = self.stem(x)
+        if self.pooled:
+            x = F.max_pool2d(x, 3, 2, 1)
+        maps = []
+        for block in self.blocks:
+            x = block(x)
+            maps.append(x)
+        return maps[1::2]
