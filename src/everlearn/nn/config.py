@@ -1,8 +1,8 @@
 """The settings under `model`, and how networks are executed."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from everlearn.core.settings import Settings
 
@@ -29,3 +29,31 @@ class ModelConfig(Settings):
     """Mix each map's channels with a fixed random 1×1 convolution before merging."""
     train_encoder: bool = False
     """Train the encoder instead of freezing it."""
+
+    @field_validator("encoder", "encoder_weights")
+    @classmethod
+    def _not_blank(cls, text: str | None) -> str | None:
+        if text is not None and not text.strip():
+            raise ValueError("it is empty; write 'none' to unset it")
+        return text
+
+    @field_validator("encoder_layers", mode="before")
+    @classmethod
+    def _list_layers(cls, layers: Any) -> Any:
+        if isinstance(layers, str):
+            return layers.split(",")
+        return [layers] if isinstance(layers, int) else layers
+
+    @field_validator("encoder_layers")
+    @classmethod
+    def _check_layers(cls, layers: tuple[int, ...]) -> tuple[int, ...]:
+        if not layers or len(set(layers) & {1, 2, 3, 4}) < len(layers):
+            raise ValueError("choose one or more of 1, 2, 3 and 4, each at most once")
+        return tuple(sorted(layers))
+
+    @model_validator(mode="after")
+    def _needs_encoder(self) -> Self:
+        for key in ("encoder_weights", "pyramid", "encoder_layers", "ccm", "train_encoder"):
+            if self.encoder is None and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"model.{key} has no effect without model.encoder. Set both.")
+        return self
