@@ -1,0 +1,140 @@
+"""Files on disk and files inside archives behind one interface, so each layout is read once."""
+
+import os
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from everlearn.core.errors import InputError
+
+_SYSTEM_NAMES = {
+    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir"),
+    *("$recycle.bin", "#recycle", "system volume information", "lost+found"),
+}
+
+
+class File(Protocol):
+    """Picklable, and readable from several threads."""
+
+    @property
+    def name(self) -> str:
+        """Where it is, for messages."""
+
+    @property
+    def size(self) -> int: ...
+
+    def open(self) -> IO[bytes]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class DiskFile:
+    name: str
+    path: str  # absolute, because a worker process may have another working folder
+
+    @classmethod
+    def at(cls, path: str | Path) -> "DiskFile":
+        return cls(str(path), str(Path(path).absolute()))
+
+    @property
+    def size(self) -> int:
+        return Path(self.path).stat().st_size
+
+    def open(self) -> IO[bytes]:
+        return Path(self.path).open("rb")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The visible content of a folder or an archive, by relative path with forward slashes."""
+
+    path: Path
+    files: dict[str, File]
+    folders: list[str]
+    packed: bool = False
+
+    @property
+    def is_one_file(self) -> bool:
+        return not self.packed and self.path.is_file()
+
+    def named(self, name: str) -> File | None:
+        """The one file of this name, at any depth."""
+        found = [file for key, file in self.files.items() if base_name(key) == name]
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path} holds both {found[0].name} and {found[1].name}. "
+                "Give the folder of one data set."
+            )
+        return found[0] if found else None
+
+    def needed(self, name: str) -> File:
+        if file := self.named(name):
+            return file
+        raise InputError(f"{self.path} is incomplete: the file {name} is missing.")
+
+
+def list_folder(root: Path) -> Tree:
+    """Follows links, except those that lead back to a folder being listed."""
+    files: dict[str, File] = {}
+    folders: list[str] = []
+    absolute = str(root.absolute())
+
+    def visit(folder: str, prefix: str, above: frozenset[Path]) -> None:
+        with os.scandir(folder) as entries:
+            visible = [entry for entry in entries if not is_hidden(entry.name)]
+        for entry in visible:
+            key = prefix + entry.name
+            if entry.is_dir():
+                real = Path(entry.path).resolve()
+                if not any(parent.is_relative_to(real) for parent in above):
+                    folders.append(key)
+                    visit(entry.path, f"{key}/", above | {real})
+            elif entry.is_file() or not Path(entry.path).exists():  # a broken link is reported
+                files[key] = DiskFile(entry.path, f"{absolute}/{key}")
+
+    try:
+        visit(str(root), "", frozenset({root.resolve()}))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    return Tree(root, in_order(files), sorted(folders))
+
+
+def in_order(files: dict[str, File]) -> dict[str, File]:
+    """The same order on every system, whichever Unicode form it stores names in."""
+    return {key: files[key] for key in sorted(files, key=lambda key: (nfc(key), key))}
+
+
+def read_bytes(file: File) -> bytes:
+    try:
+        with file.open() as stream:
+            return stream.read()
+    except Exception as error:  # zip's decompressors each have their own kind of error
+        raise unreadable(file, error) from error
+
+
+def unreadable(file: File, error: object) -> InputError:
+    if reason := getattr(error, "strerror", None):
+        return InputError(f"Cannot read {file.name}: {reason}.")
+    reason = str(error).strip().partition("\n")[0].rstrip(".")[:200]
+    return InputError(f"{file.name} is damaged ({reason}). Replace it with a good copy.")
+
+
+def stamp(path: str | Path) -> tuple[int, ...]:
+    """Changes whenever the file does, even if its size and modification time are put back."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+
+
+def base_name(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
