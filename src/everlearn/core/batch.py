@@ -20,6 +20,8 @@ class Batch:
     phase: Phase = "online"
     progress: float | None = None
     """How far through the task this batch is: 0 at the first, 1 at the last. None if task-free."""
+    epoch: int = 0
+    """Above 0 when the stream repeats images, which memories then do not store again."""
 
     def __len__(self) -> int:
         return len(self.labels)

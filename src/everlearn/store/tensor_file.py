@@ -1,6 +1,7 @@
 """One safetensors file: named tensors, and JSON metadata with a kind and a format version."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ def save(
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    header = json.dumps({"kind": kind, "format_version": version, **metadata}, allow_nan=False)
+    stamp = {"kind": kind, "format_version": version, "checksum": _checksum(plain)}
+    header = json.dumps({**metadata, **stamp}, allow_nan=False)
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(plain, {_KEY: header}))
 
@@ -37,11 +39,22 @@ def load(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Tensor],
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = _check(path, file.metadata() or {}, kind, newest_version)
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, metadata  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise InputError(f"{path} is cut short, damaged or not a {kind} file ({error}).") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    if _checksum(tensors) != metadata.get("checksum"):
+        raise InputError(f"{path} is damaged: its contents do not match their checksum.")
+    return tensors, metadata
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        if tensors[name].numel():
+            total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
+    return total
 
 
 def _check(path: Path, header: dict[str, str], kind: str, newest_version: int) -> dict[str, Any]:

@@ -1,0 +1,22 @@
+"""Point-wise distillation from stored logits."""
+
+import torch
+from torch import Tensor
+
+
+def distillation(student: Tensor, teacher: Tensor, among: Tensor, temperature: float) -> Tensor:
+    """KL(teacher ‖ student) over each image's classes in the mask `among`.
+
+    It is averaged over images and classes, with no factor for the temperature. Images whose
+    mask is empty are left out.
+    """
+
+    def log_probabilities(logits: Tensor) -> Tensor:
+        softened = logits / temperature
+        # The lowest finite value, since an all-infinite row would give NaN.
+        softened = softened.masked_fill(~among, torch.finfo(softened.dtype).min)
+        return softened.log_softmax(1).masked_fill(~among, 0)
+
+    target, present = log_probabilities(teacher), log_probabilities(student)
+    per_image = (target.exp() * (target - present)).sum(1) / among.sum(1).clamp(min=1)
+    return per_image.sum() / among.any(1).sum().clamp(min=1)

@@ -1,0 +1,25 @@
+"""Gradients as plain lists, so that no `.grad` is left behind between steps."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+Gradients = Sequence[Tensor | None]
+
+
+def trainable(*modules: nn.Module) -> list[nn.Parameter]:
+    return [weight for module in modules for weight in module.parameters() if weight.requires_grad]
+
+
+def gradients(loss: Tensor, weights: Sequence[Tensor], retain_graph: bool = False) -> Gradients:
+    """None for each weight that the loss does not depend on."""
+    return torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
+
+
+@torch.no_grad()
+def descend(weights: Sequence[Tensor], slopes: Gradients, rate: float) -> None:
+    """One step of plain SGD. A weight without a gradient is not touched."""
+    for weight, slope in zip(weights, slopes, strict=True):
+        if slope is not None:
+            weight.add_(slope, alpha=-rate)

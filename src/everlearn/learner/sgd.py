@@ -1,0 +1,112 @@
+"""The bases of methods that train the shared network by gradient descent."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from everlearn.core.batch import Batch
+from everlearn.core.layout import Layout
+from everlearn.data.augment import Augment
+from everlearn.learner.base import Learner, Losses, Setup
+from everlearn.learner.gradients import descend, gradients, trainable
+from everlearn.memory.reservoir import Reservoir
+from everlearn.memory.ring import Ring
+from everlearn.nn.network import Network, evaluating
+
+Rate = Annotated[float, Field(gt=0, le=1e30)]
+MemorySize = Annotated[int, Field(ge=0, le=1_000_000)]
+
+_TARGET_BATCH = 100  # bounds the working memory when a large memory is recorded
+
+
+class SgdLearner(Learner):
+    """Owns `net`. A subclass needs only `observe`."""
+
+    class Config(Learner.Config):
+        lr: Rate = 0.03
+        """Learning rate."""
+        updates: PositiveInt = 1
+        """Gradient steps for each stream batch."""
+
+    def __init__(self, config: Any, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.net = self.build_network()
+
+    def build_network(self) -> Network:
+        return Network(self.setup.model, self.setup.image_size, self.setup.seed)
+
+    def grow(self, layout: Layout) -> None:
+        super().grow(layout)
+        self.net.grow(layout.classes)
+
+    def forward(self, images: Tensor, task: int | None = None) -> Tensor:
+        with evaluating(self.net):
+            return self.within(self.net(images), task)
+
+    def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
+        with evaluating(self.net):
+            return {"embedding": self.net.features_groups(images)[0]}
+
+    def updates(self, batch: Batch) -> range:
+        """Pre-training revisits its images, so there each batch gets one step."""
+        return range(1 if batch.phase == "pretrain" else self.config.updates)
+
+    def step(self, losses: Losses) -> Losses:
+        """One SGD step on the sum of the losses. Returns their values."""
+        weights = trainable(self.net)
+        descend(weights, gradients(total(losses), weights), self.config.lr)
+        return detached(losses)
+
+
+class ReplayLearner(SgdLearner):
+    """Also owns `augment` and `memory`, which a subclass makes in `build_memory`."""
+
+    class Config(SgdLearner.Config):
+        replay_size: NonNegativeInt = 10
+        """Images drawn from memory for each step."""
+        augment: bool = True
+        """Crop and flip replayed images."""
+
+    def __init__(self, config: Any, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.augment = Augment(setup.seed, setup.flip, config.augment)
+        self.memory: Any = self.build_memory()
+
+    def build_memory(self) -> Ring | Reservoir:
+        raise NotImplementedError
+
+    def ring(self, per_task: int, keeps_logits: bool = False) -> Ring:
+        return Ring(per_task, self.setup.image_size, self.setup.seed, keeps_logits)
+
+    def reservoir(self, capacity: int, keeps_logits: bool = False) -> Reservoir:
+        return Reservoir(capacity, self.setup.image_size, self.setup.seed, keeps_logits)
+
+    def grow(self, layout: Layout) -> None:
+        super().grow(layout)
+        self.memory.grow(layout)
+
+    def views(self, *groups: Batch) -> list[Tensor]:
+        return [self.augment(group.images) for group in groups]
+
+    @torch.no_grad()
+    def teach(self, slots: Sequence[int]) -> Tensor:
+        """Targets for stored images, got as the student will get its own: augmented, training."""
+        return self.net(self.augment(self.memory.read(slots).images))
+
+    def record_targets(self, slots: Sequence[int], classes: int) -> None:
+        """Keep the present logits for the first `classes` classes beside these stored images."""
+        parts = math.ceil(len(slots) / _TARGET_BATCH)
+        for part in range(parts):
+            self.memory.record(slots[part::parts], self.teach(slots[part::parts])[:, :classes])
+
+
+def total(losses: Losses) -> Tensor:
+    return torch.stack(list(losses.values())).sum()
+
+
+def detached(losses: Losses) -> Losses:
+    return {name: loss.detach() for name, loss in losses.items()}

@@ -1,0 +1,118 @@
+"""Jung et al., "New insights for the stability-plasticity dilemma in online continual learning".
+
+The encoder, its multi-scale module and SPN are settings of the shared network, so that any
+method can use them. What is left here is the objective, eq. 4.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from everlearn.core.batch import Batch
+from everlearn.core.layout import Layout
+from everlearn.core.state import Counter
+from everlearn.learner.base import Losses, Setup
+from everlearn.learner.distillation import distillation
+from everlearn.learner.relations import RelationConfig, Relations
+from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.memory.reservoir import Reservoir
+from everlearn.memory.ring import Ring
+from everlearn.methods.registry import register
+
+
+@register("mufan")
+class Mufan(ReplayLearner):
+    """Replay and two distillation losses, on multi-scale features from a frozen encoder."""
+
+    class Config(RelationConfig, ReplayLearner.Config):
+        updates: PositiveInt = 2
+        replay_size: NonNegativeInt = 50
+        memory_per_task: MemorySize = 50
+        """Images kept of each task."""
+        distill_weight: NonNegativeFloat = 10.0
+        """Weight of the point-wise distillation loss; 0 turns it off."""
+        distill_temperature: PositiveFloat = 2.0
+        """Softmax temperature of the point-wise distillation loss."""
+        memory_size: MemorySize = 1000
+        """Task-free only: images kept in all, in a reservoir."""
+        classes_per_task: PositiveInt = 5
+        """Task-free only: this many classes in memory count as one task (the criterion S)."""
+
+    model_defaults: ClassVar[Mapping[str, Any]] = {
+        "encoder": "timm/resnet18.a1_in1k",
+        "norm": "spn",
+    }
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.relations = Relations(config, setup.seed, self.multi_head)
+        self.most_classes = Counter()
+
+    def build_memory(self) -> Ring | Reservoir:
+        if self.setup.scenario == "task-free":
+            return self.reservoir(self.config.memory_size, keeps_logits=True)
+        return self.ring(self.config.memory_per_task, keeps_logits=True)
+
+    def grow(self, layout: Layout) -> None:
+        super().grow(layout)
+        self.relations.grow(layout, self.memory)
+
+    def observe(self, batch: Batch) -> Losses:
+        config = self.config
+        written = self.memory.add(batch)
+        if batch.task is None:
+            self._record_if_classes_rose(written)
+        replayable = self.memory.filled() if batch.task is None else self.memory.before(batch.task)
+        stream = self.net.encode(batch.images)
+        for _ in self.updates(batch):
+            past = self.memory.draw(config.replay_size, replayable)
+            pairs = self.relations.draw(self.memory)
+            views = self.views(past, *map(self.memory.read, pairs.anchors.values()))
+            new_logits, past_logits, *anchor_logits = self.net.forward_groups(stream, *views)
+            taught = past.recorded & self.rivals(past.labels)
+            drift = distillation(past_logits, past.logits, taught, config.distill_temperature)
+            losses = self.step(
+                {
+                    "stream": self.cross_entropy(new_logits, batch),
+                    "replay": self.cross_entropy(past_logits, past),
+                    "distill": config.distill_weight * drift,
+                    "relation": self.relations.loss(pairs, anchor_logits),
+                }
+            )
+        return losses
+
+    def end_task(self, task: int) -> None:
+        # A blurry stream has already shown classes of later tasks, each with its own head.
+        known = self.layout.classes if self.multi_head else self.layout.outputs(task).stop
+        self.record_targets(self.memory.of_task(task), known)
+        self.relations.record_tasks(self.memory, task + 1, self.teach)
+
+    def _record_if_classes_rose(self, written: list[int]) -> None:
+        """Appendix F: a new class in memory stands in for the end of a task."""
+        labels = self.memory.labels.tolist()
+        filled = self.memory.filled()
+        classes = len({labels[slot] for slot in filled})
+        if classes <= self.most_classes.value:
+            return
+        self.most_classes.value = classes
+        # The network has not yet learned the images that came just now, so it cannot teach them.
+        order = torch.randperm(len(filled), generator=self.relations.anchor_dice.roll()).tolist()
+        learned = [filled[index] for index in order if filled[index] not in written]
+        known = 1 + max((labels[slot] for slot in learned), default=-1)
+        self.record_targets(learned, known)
+        self.relations.record(self.memory, self._pseudo_tasks(learned, labels), known, self.teach)
+
+    def _pseudo_tasks(self, slots: list[int], labels: list[int]) -> list[list[int]]:
+        """Anchors for each run of S classes (eq. 11), shared evenly between its classes."""
+        size = self.config.classes_per_task
+        per_class = max(1, self.config.relation_samples // size)
+        by_class: dict[int, list[int]] = {}
+        for slot in slots:
+            by_class.setdefault(labels[slot], []).append(slot)
+        chosen = [by_class[label][:per_class] for label in sorted(by_class)]
+        return [
+            [slot for anchors in chosen[task * size : (task + 1) * size] for slot in anchors]
+            for task in range(len(chosen) // size)
+        ]
