@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from everlearn.kernels.winograd import winograd_conv
+
 Kernel = Callable[[Tensor], Tensor]
 Pair = tuple[int, int]
 
@@ -48,9 +50,19 @@ class FusedConv(nn.Module):
             return self._dense(weight, (height, width), (rows, columns), (top, left))
         weight = weight.contiguous(memory_format=torch.channels_last)
         settings = (self.bias, self.stride, (top, left), self.dilation, self.groups)
-        if (top, left) == (bottom, right):
-            return lambda x: F.conv2d(x, weight, *settings)
-        return lambda x: F.conv2d(F.pad(x, (0, right - left, 0, bottom - top)), weight, *settings)
+        uneven = (0, right - left, 0, bottom - top)
+        form = (weight.shape[2:], self.stride, self.padding, self.dilation, self.groups)
+        tiled = form == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and min(weight.shape[:2]) >= 64
+        # With fewer pixels, transforming the weights costs more than Winograd's method saves.
+        enough = max(1000, 6 * max(weight.shape[:2]))
+
+        def run(x: Tensor) -> Tensor:
+            if tiled and len(x) * height * width >= enough and _in_cpu_float32(x):
+                y = winograd_conv(x.permute(2, 3, 0, 1), weight, 4, 2).add_(self.bias)
+                return y.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+            return F.conv2d(F.pad(x, uneven) if any(uneven) else x, weight, *settings)
+
+        return run
 
     def _side(self, axis: int, length: int) -> tuple[int, int, int]:
         """The padding before and after, and the output's length."""
@@ -78,3 +90,7 @@ class FusedConv(nn.Module):
             return y.view(len(x), *out, -1).permute(0, 3, 1, 2)
 
         return run
+
+
+def _in_cpu_float32(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")

@@ -20,6 +20,8 @@ _RENAMES = [
 
 def load_pretrained(network: nn.Module, tensors: dict[str, Tensor], name: str, source: str) -> None:
     """Fill all of `network` from `tensors`. Spare tensors, such as a classifier's, are ignored."""
+    if type(network).__name__ == "FeatureGetterNet":  # timm's wrapper around a whole model
+        network = network.get_submodule("model")
     wanted = {
         key: target
         for key, target in network.state_dict().items()

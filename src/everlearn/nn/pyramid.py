@@ -71,6 +71,8 @@ class Pyramid(Deriving):
         given = dict(zip(self.layers, maps, strict=True))
         sizes = self._sizes(given, size)
         fixed = not any(weight.requires_grad for weight in self.parameters())
+        if not fixed:
+            self._derived.clear()
         fold = self.kind == "top-down" and fixed and fast_form_allowed()
         merged = self._folded(given, sizes) if fold else self._plain(given, sizes)
         if not is_recording():
@@ -120,9 +122,8 @@ class Pyramid(Deriving):
         def projected(level: int) -> Tensor:
             # Enlargement keeps constants, so the bias can enter at the smallest map.
             shift = bias if level == self.route[0] else None
-            return F.linear(given[level].permute(0, 2, 3, 1), matrices[level], shift).permute(
-                1, 2, 0, 3
-            )
+            y = F.linear(given[level].permute(0, 2, 3, 1), matrices[level], shift)
+            return y.permute(1, 2, 0, 3)
 
         x = projected(self.route[0])
         for level in self.route[1:]:

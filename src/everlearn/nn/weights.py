@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
@@ -98,8 +99,6 @@ def timm_name(name: str) -> str:
 
 def _near(name: str, known: list[str]) -> list[str]:
     """timm has over a thousand names: offer the nearest, or else the usual ones."""
-    from difflib import get_close_matches
-
     usual = ["tf_efficientnet_lite0", "resnet18", SSDLITE, "any convolutional timm model"]
     return get_close_matches(name, [*known, SSDLITE], n=1) or usual
 
