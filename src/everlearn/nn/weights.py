@@ -153,7 +153,7 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except SafetensorError:
         raise InputError(
-            f"{path} is damaged or is not a safetensors file. Download it again, "
+            f"{path} is damaged or is not a safetensors file. Replace it with a fresh download, "
             "or convert a PyTorch checkpoint with safetensors.torch.save_file."
         ) from None
 
@@ -164,7 +164,7 @@ def _read_archive(path: Path) -> dict[str, Tensor]:
     except Exception:  # a damaged archive can fail in any way
         tensors = None
     if not isinstance(tensors, dict) or not all(map(torch.is_tensor, tensors.values())):
-        raise InputError(f"{path} is damaged or holds more than tensors. Download it again.")
+        raise InputError(f"{path} is damaged or holds more than tensors. Replace it.")
     return tensors
 
 
