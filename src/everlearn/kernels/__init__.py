@@ -1,1 +1,4 @@
-"""Fast convolution and normalisation, each beside the plain form it must equal."""
+"""Fast convolution and normalisation. Each kernel's docstring gives the plain form it equals.
+
+Kernels work on joined maps: all groups of images in one (height, width, image, channel) tensor.
+"""

@@ -20,8 +20,9 @@ class Conv(nn.Conv2d):
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._counted(super().forward(x))
+        y = super().forward(x)
+        count(self.flops(y), y)
+        return y
 
-    def _counted(self, output: Tensor) -> Tensor:
-        count(2 * output.numel() * (self.weight.numel() // self.out_channels), output)
-        return output
+    def flops(self, output: Tensor) -> int:
+        return 2 * output.numel() * (self.weight.numel() // self.out_channels)

@@ -1,10 +1,20 @@
-"""The ResNet-18 trunk that the methods share."""
+"""The ResNet-18 trunk that the methods share.
+
+`forward` of each part is the plain engine. `forward_joined` is the fast one: it takes all groups
+as one (height, width, image, channel) map, and the number of images in each.
+"""
 
 from collections.abc import Sequence
+from typing import cast
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from everlearn.core.engine import current_engine
+from everlearn.core.flops import count, counting
+from everlearn.kernels import joined
+from everlearn.kernels.normalise import normalise
 from everlearn.nn.config import NormName, Stem
 from everlearn.nn.conv import Conv
 from everlearn.nn.norms import make_norm
@@ -25,6 +35,13 @@ class Unit(nn.Module):
             x = x + shortcut
         return F.relu(x) if self.relu else x
 
+    def forward_joined(
+        self, x: Tensor, sizes: tuple[int, ...], shortcut: Tensor | None = None
+    ) -> Tensor:
+        x = joined.conv(x, self.conv.weight, self.conv.stride[0])
+        count(self.conv.flops(x))
+        return normalise(x, sizes, self.norm.scale_shift, shortcut, self.relu)
+
 
 class Block(nn.Module):
     def __init__(self, in_channels: int, channels: int, stride: int, norm: NormName) -> None:
@@ -37,6 +54,10 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x), x if self.shortcut is None else self.shortcut(x))
+
+    def forward_joined(self, x: Tensor, sizes: tuple[int, ...]) -> Tensor:
+        shortcut = x if self.shortcut is None else self.shortcut.forward_joined(x, sizes)
+        return self.second.forward_joined(self.first.forward_joined(x, sizes), sizes, shortcut)
 
 
 class ResNet(nn.Module):
@@ -64,7 +85,21 @@ class ResNet(nn.Module):
 
     def stages_groups(self, groups: Sequence[Tensor]) -> list[list[Tensor]]:
         """Each group's four stage maps, as (images, channels, height, width)."""
-        return [self._stages(group) for group in groups]
+        if not self._joins(groups):
+            return [self._stages(group) for group in groups]
+        sizes = [len(group) for group in groups]
+        with counting() as tally:
+            maps = self._stages_joined(joined.join(groups), tuple(size for size in sizes if size))
+        split = [[joined.swap_axes(part) for part in stage.split(sizes, 2)] for stage in maps]
+        # Counted by group, as on the plain engine: a group that no loss uses costs no backward.
+        for last in split[-1]:
+            count(tally.flops // sum(sizes) * len(last), last)
+        return [list(stages) for stages in zip(*split, strict=True)]
+
+    def _joins(self, groups: Sequence[Tensor]) -> bool:
+        if current_engine() == "plain" or torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return False
+        return len({group.shape[1:] for group in groups}) == 1 and any(map(len, groups))
 
     def _stages(self, x: Tensor) -> list[Tensor]:
         x = self.stem(x)
@@ -73,5 +108,15 @@ class ResNet(nn.Module):
         maps = []
         for block in self.blocks:
             x = block(x)
+            maps.append(x)
+        return maps[1::2]
+
+    def _stages_joined(self, x: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
+        x = self.stem.forward_joined(x, sizes)
+        if self.pooled:
+            x = joined.max_pool(x)
+        maps = []
+        for block in self.blocks:
+            x = cast(Block, block).forward_joined(x, sizes)
             maps.append(x)
         return maps[1::2]

@@ -1,0 +1,51 @@
+"""Joined maps, and the fixed rule that picks a kernel for each operation on them.
+
+On the CPU a joined map is contiguous. Elsewhere it is a view of a channels-last batch, and the
+device's own library does the work.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from everlearn.kernels.unfolded import unfolded_conv
+from everlearn.kernels.winograd import winograd_conv
+
+
+def uses_cpu_kernels(x: Tensor) -> bool:
+    full_precision = x.dtype in (torch.float32, torch.float64)
+    return x.is_cpu and full_precision and not torch.is_autocast_enabled("cpu")
+
+
+def join(groups: Sequence[Tensor]) -> Tensor:
+    """One joined map from batches of (image, channel, height, width)."""
+    return swap_axes(torch.cat([group.permute(0, 2, 3, 1) for group in groups]).permute(0, 3, 1, 2))
+
+
+def swap_axes(x: Tensor) -> Tensor:
+    """View a batch as a joined map, or a joined map as a batch."""
+    return x.permute(2, 3, 0, 1)
+
+
+def conv(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """Equals `F.conv2d(x, weight, stride=stride, padding=size // 2)` for an odd kernel size."""
+    (height, width, images, channels), size = x.shape, weight.shape[-1]
+    if uses_cpu_kernels(x) and channels >= 16:
+        if size != 3 or stride != 1:
+            return unfolded_conv(x, weight, stride)
+        # Large tiles make the filters four times as large, which a few wide maps don't repay.
+        tile = 4 if height * width * images >= 2 * channels else 2
+        return winograd_conv(x, weight, tile, tiles_per_block=min(-(-160 // images), 4))
+    batch = swap_axes(x).contiguous(memory_format=torch.channels_last)
+    return swap_axes(F.conv2d(batch, weight, None, stride, size // 2))
+
+
+def max_pool(x: Tensor) -> Tensor:
+    """Equals `F.max_pool2d(x, 3, stride=2, padding=1)`."""
+    if not uses_cpu_kernels(x):
+        return swap_axes(F.max_pool2d(swap_axes(x), 3, 2, 1))
+    # A contiguous joined map is one channels-last image with very many channels.
+    pooled = F.max_pool2d(x.flatten(2)[None].permute(0, 3, 1, 2), 3, 2, 1)
+    return pooled.permute(0, 2, 3, 1).squeeze(0).unflatten(2, x.shape[2:])

@@ -1,0 +1,140 @@
+"""3×3, stride-1 convolution with few multiplications, on (height, width, image, channel) maps.
+
+Along one axis, outputs = collect @ ((taps @ filter) * (spread @ inputs)). Applied to both axes,
+the product in the middle is a batch of matrix products over the channels. The map is worked
+through in blocks, one tile high and a few wide, so that the transformed values stay in cache.
+"""
+
+from functools import lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+# Interpolation points by tile size. For 4, these round several times less than 0, ±1, ±2.
+_POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+
+
+class _Span(NamedTuple):
+    """Neighbouring tiles of one axis. Zero padding is left out of the matrices."""
+
+    inputs: slice
+    outputs: slice
+    spread: Tensor  # (products of a tile × tiles, inputs)
+    collect: Tensor  # (outputs, products of a tile × tiles)
+
+
+def winograd_conv(x: Tensor, weight: Tensor, tile: int, tiles_per_block: int) -> Tensor:
+    """Equals `F.conv2d(x, weight, padding=1)`, with `tile` outputs a side to each tile."""
+    taps, blocks = _plan(x.shape[0], x.shape[1], tile, tiles_per_block, x.dtype)
+    return _Winograd.apply(x.contiguous(), weight, taps, blocks)
+
+
+class _Winograd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, taps: Tensor, blocks: Any) -> Tensor:
+        products, (out_channels, channels) = len(taps), weight.shape[:2]
+        filters = torch.bmm(taps.expand(out_channels, -1, -1), weight.flatten(2).mT).transpose(0, 1)
+        y = x.new_empty(*x.shape[:3], out_channels)
+        for rows, cols in blocks:
+            tiles = _to_tiles(x[rows.inputs, cols.inputs], rows.spread, cols.spread)
+            tiles = torch.bmm(tiles.view(products, -1, channels), filters.mT)
+            _from_tiles(tiles, rows.collect, cols.collect, y[rows.outputs, cols.outputs], keep=0)
+        # Transforming x again in the backward pass costs no more than storing its tiles.
+        ctx.save_for_backward(x, filters)
+        ctx.plan = taps, blocks
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        (x, filters), (taps, blocks) = ctx.saved_tensors, ctx.plan
+        products, out_channels, channels = filters.shape
+        dy = dy.contiguous()
+        overlap = int(len(blocks) > 1)
+        dx = d_filters = d_weight = None
+        if ctx.needs_input_grad[0]:
+            dx = torch.zeros_like(x) if overlap else torch.empty_like(x)
+        if ctx.needs_input_grad[1]:
+            d_filters = filters.new_empty(filters.shape)
+        for index, (rows, cols) in enumerate(blocks):
+            d_out = _to_tiles(dy[rows.outputs, cols.outputs], rows.collect.T, cols.collect.T)
+            d_out = d_out.view(products, -1, out_channels)
+            if d_filters is not None:
+                tiles = _to_tiles(x[rows.inputs, cols.inputs], rows.spread, cols.spread)
+                d_filters.baddbmm_(d_out.mT, tiles.view(products, -1, channels), beta=min(index, 1))
+            if dx is not None:
+                d_in, target = torch.bmm(d_out, filters), dx[rows.inputs, cols.inputs]
+                _from_tiles(d_in, rows.spread.T, cols.spread.T, target, keep=overlap)
+        if d_filters is not None:
+            # A product and a copy: BLAS is several times slower at writing rows of only nine.
+            d_weight = (taps.T @ d_filters.view(products, -1)).view(3, 3, out_channels, channels)
+            d_weight = d_weight.permute(2, 3, 0, 1).contiguous()
+        return dx, d_weight, None, None
+
+
+def _to_tiles(block: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    half = (down @ block.flatten(1)).view(len(down), block.shape[1], -1)
+    return torch.bmm(across.expand(len(down), -1, -1), half)
+
+
+def _from_tiles(tiles: Tensor, down: Tensor, across: Tensor, block: Tensor, keep: int) -> None:
+    """Write into `block`, or with `keep` add to it."""
+    count = down.shape[1]
+    half = torch.bmm(across.expand(count, -1, -1), tiles.view(count, across.shape[1], -1))
+    block.view(len(block), -1).addmm_(down, half.view(count, -1), beta=keep)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def _plan(
+    height: int, width: int, tile: int, tiles_per_block: int, dtype: torch.dtype
+) -> tuple[Tensor, list[tuple[_Span, _Span]]]:
+    row_taps, rows = _axis(height, tile, 1, dtype)
+    col_taps, cols = _axis(width, tile, tiles_per_block, dtype)
+    return torch.kron(row_taps, col_taps).to(dtype), list(product(rows, cols))
+
+
+def _axis(size: int, tile: int, together: int, dtype: torch.dtype) -> tuple[Tensor, list[_Span]]:
+    spread, taps, collect = _algorithm(size, tile)
+    tile, spans = len(collect), []
+    for start in range(0, size, tile * together):
+        stop = min(start + tile * together, size)
+        tiles = -((start - stop) // tile)
+        spreads = spread.new_zeros(len(taps), tiles, tiles * tile + 2)
+        collects = spread.new_zeros(tiles * tile, len(taps), tiles)
+        for k in range(tiles):
+            spreads[:, k, k * tile : (k + 1) * tile + 2] = spread
+            collects[k * tile : (k + 1) * tile, :, k] = collect
+        first, last = max(start - 1, 0), min(stop + 1, size)
+        spreads = spreads.flatten(0, 1)[:, first - start + 1 : last - start + 1].contiguous()
+        collects = collects.flatten(1)[: stop - start]
+        spans.append(
+            _Span(slice(first, last), slice(start, stop), spreads.to(dtype), collects.to(dtype))
+        )
+    return taps, spans
+
+
+def _algorithm(size: int, tile: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The spread, taps and collect matrices of one tile, whose inputs include a border of one."""
+    if size == 1:  # only the middle tap meets the map
+        return _matrix([[0, 1, 0]]), _matrix([[0, 1, 0]]), _matrix([[1]])
+    if size == 2:  # Karatsuba's three products for a 2×2 Toeplitz matrix
+        return (
+            _matrix([[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]]),
+            _matrix([[0, 1, 0], [0, -1, 1], [1, -1, 0]]),
+            _matrix([[1, 1, 0], [1, 0, 1]]),
+        )
+    tile = min(tile, size)
+
+    def powers(count: int) -> Tensor:
+        at_infinity = [0] * (count - 1) + [1]
+        return _matrix([[p**k for k in range(count)] for p in _POINTS[tile]] + [at_infinity])
+
+    return torch.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile).T
+
+
+def _matrix(rows: list[Any]) -> Tensor:
+    return torch.tensor(rows, dtype=torch.float64, device="cpu")
