@@ -32,14 +32,24 @@ def swap_axes(x: Tensor) -> Tensor:
 def conv(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """Equals `F.conv2d(x, weight, stride=stride, padding=size // 2)` for an odd kernel size."""
     (height, width, images, channels), size = x.shape, weight.shape[-1]
-    if uses_cpu_kernels(x) and channels >= 16:
+    if uses_cpu_kernels(x) and (channels >= 16 or size == 1):
         if size != 3 or stride != 1:
             return unfolded_conv(x, weight, stride)
         # Large tiles make the filters four times as large, which a few wide maps don't repay.
         tile = 4 if height * width * images >= 2 * channels else 2
         return winograd_conv(x, weight, tile, tiles_per_block=min(-(-160 // images), 4))
     batch = swap_axes(x).contiguous(memory_format=torch.channels_last)
-    return swap_axes(F.conv2d(batch, weight, None, stride, size // 2))
+    return swap_axes(library_conv(batch, weight, stride, size // 2))
+
+
+def library_conv(batch: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
+    """`F.conv2d`, around a case where oneDNN 3.12 overruns a buffer in the backward pass.
+
+    That is a strided 1×1 convolution of a channels-last batch with few channels.
+    """
+    if weight.shape[-1] == 1 and weight.shape[1] < 16 and stride > 1 and padding == 0:
+        batch, stride = batch[:, :, ::stride, ::stride], 1
+    return F.conv2d(batch, weight, None, stride, padding)
 
 
 def max_pool(x: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class _Unfolded(torch.autograd.Function):
         (height, width, images, channels), size = x.shape, weight.shape[-1]
         rows, cols = _reach(height, size, stride), _reach(width, size, stride)
         y = x.new_empty(-(-height // stride), -(-width // stride), images, len(weight))
-        filters = weight.permute(2, 0, 3, 1).reshape(size, len(weight), -1)
+        filters = weight.flatten(2).mT.contiguous().view(len(weight), size, -1).transpose(0, 1)
         unfolded = []
         for phase in range(min(stride, size)):
             source = x[phase::stride]
@@ -48,11 +48,11 @@ class _Unfolded(torch.autograd.Function):
         dy = dy.contiguous()
         dx = d_weight = None
         if ctx.needs_input_grad[1]:
-            d_filters = torch.empty_like(filters, memory_format=torch.contiguous_format)
+            d_filters = filters.new_empty(filters.shape[1], size, size * channels)
             for tap, (outputs, phase, inputs) in enumerate(rows):
                 source = unfolded[phase][inputs].flatten(0, 2)
-                torch.mm(dy[outputs].flatten(0, 2).T, source, out=d_filters[tap])
-            d_weight = d_filters.unflatten(2, (size, channels)).permute(1, 3, 0, 2).contiguous()
+                torch.mm(dy[outputs].flatten(0, 2).T, source, out=d_filters[:, tap])
+            d_weight = d_filters.view(-1, size, size, channels).permute(0, 3, 1, 2).contiguous()
         if ctx.needs_input_grad[0]:
             d_unfolded = [torch.zeros_like(part) for part in unfolded]
             for tap, (outputs, phase, inputs) in enumerate(rows):

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from everlearn.core.flops import count
+from everlearn.kernels.joined import library_conv
 
 
 class Conv(nn.Conv2d):
@@ -20,7 +21,7 @@ class Conv(nn.Conv2d):
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = super().forward(x)
+        y = library_conv(x, self.weight, self.stride[0], int(self.padding[0]))
         count(self.flops(y), y)
         return y
 
