@@ -1,0 +1,50 @@
+"""Online continual learning: image classifiers that learn from a stream, without forgetting."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from everlearn.core.batch import Batch as Batch
+    from everlearn.core.errors import EverlearnError as EverlearnError
+    from everlearn.core.errors import InputError as InputError
+    from everlearn.core.layout import Layout as Layout
+    from everlearn.core.seeding import Dice as Dice
+    from everlearn.experiments.runner import load_learner as load_learner
+    from everlearn.experiments.runner import run as run
+    from everlearn.learner.base import Learner as Learner
+    from everlearn.learner.contract import check_method as check_method
+    from everlearn.learner.sgd import ReplayLearner as ReplayLearner
+    from everlearn.learner.sgd import SgdLearner as SgdLearner
+    from everlearn.methods.registry import build_learner as build_learner
+    from everlearn.methods.registry import register as register
+
+# The public interface. Each name is imported on first use, because torch takes seconds to load.
+_HOMES = {
+    "Batch": "core.batch",
+    "Dice": "core.seeding",
+    "EverlearnError": "core.errors",
+    "InputError": "core.errors",
+    "Layout": "core.layout",
+    "Learner": "learner.base",
+    "ReplayLearner": "learner.sgd",
+    "SgdLearner": "learner.sgd",
+    "build_learner": "methods.registry",
+    "check_method": "learner.contract",
+    "load_learner": "experiments.runner",
+    "register": "methods.registry",
+    "run": "experiments.runner",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("everlearn")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'everlearn' has no attribute {name!r}")
+    return getattr(import_module(f"everlearn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,6 +16,7 @@ class Settings(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
         defer_build=True,
     )
 

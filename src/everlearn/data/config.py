@@ -1,0 +1,61 @@
+"""The settings under `data` and `scenario`."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+
+from everlearn.core.layout import Scenario
+from everlearn.core.settings import Settings
+
+
+class DataConfig(Settings):
+    source: str = Field(min_length=1)
+    """A data set's name, or a path."""
+    size: int | None = Field(None, ge=8, le=1024)
+    """Side of the square that images are resized to. Unset: their own if all agree, else 128."""
+    classes: PositiveInt | None = None
+    """Keep only the first this many classes, in label order."""
+    train_per_class: PositiveInt | None = None
+    """Keep a random sample of this many training images of each class."""
+    test_per_class: PositiveInt | None = None
+    """Keep a random sample of this many evaluation images of each class."""
+    holdout: float = Field(0.2, ge=0, lt=1)
+    """Share of each class that becomes the test set, if the source has none."""
+    validation: float = Field(0.0, ge=0, lt=1)
+    """Share of each class's training images to evaluate on, leaving the test set untouched."""
+    seed: NonNegativeInt = 0
+    """Seed of those samples and shares, so that runs of any `run.seed` see the same images."""
+    flip: bool = True
+    """Whether augmentation may mirror an image. Turn it off for digits and text."""
+    strict: bool = False
+    """Stop at a damaged image, instead of skipping and naming it."""
+    split_lists: str | None = None
+    """miniImageNet only: the folder with the MuFAN authors' two split lists."""
+
+
+class ScenarioConfig(Settings):
+    name: Scenario = "task-incremental"
+    """What the stream reveals."""
+    tasks: PositiveInt | None = None
+    """How many tasks the classes are split into. Unset: 5, or fewer to keep two classes a task."""
+    class_order: Literal["natural", "shuffled"] | tuple[int | str, ...] = "natural"
+    """Label order, an order drawn from `run.seed`, or a list of class names or label numbers."""
+    batch_size: PositiveInt = 10
+    """Images that arrive together."""
+    epochs: PositiveInt = 1
+    """Passes over each task. More than one is offline continual learning."""
+    declare_classes: bool = False
+    """Give the learner every output from the start. A blurry stream always does."""
+    blur: float = Field(0.2, ge=0, le=1)
+    """Blurry only: share of each task's images that are pooled and dealt out again."""
+    pretrain_epochs: NonNegativeInt = 0
+    """Learn the first task offline for this many epochs, and leave it out of the metrics."""
+    pretrain_batch_size: PositiveInt = 200
+    """Batch size during pre-training."""
+
+    @field_validator("class_order", mode="before")
+    @classmethod
+    def _split_at_commas(cls, order: Any) -> Any:
+        if isinstance(order, str) and "," in order:
+            return [name.strip() for name in order.split(",")]
+        return order

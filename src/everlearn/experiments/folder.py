@@ -1,0 +1,109 @@
+"""A run's folder: its settings, event log, checkpoint and results."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.files import remove_leftovers, write_text
+from everlearn.experiments.recipes import load_recipe
+from everlearn.experiments.results import Results, read_results
+from everlearn.experiments.spec import Spec
+from everlearn.store import tensor_file
+
+CHECKPOINT_VERSION = 1
+EVENTS_VERSION = 1
+
+
+class RunFolder:
+    """Belongs to one set of settings, and refuses any other."""
+
+    def __init__(self, path: Path, spec: Spec) -> None:
+        self.path, self.spec = path, spec
+        self.results_file = path / "results.json"
+        self.spec_file = path / "spec.toml"
+        self.checkpoint_file = path / "checkpoint.safetensors"
+        self.events_file = path / "events.jsonl"
+
+    def finished_results(self) -> Results | None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. A run needs a folder.")
+        if self.results_file.exists():
+            results = read_results(self.results_file)
+            self._require_same(Spec.resolve(results["spec"]))
+            return results
+        if self.spec_file.exists():
+            self._require_same(load_recipe(self.spec_file).spec({}))
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so a killed run leaves none."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            with self._writing():
+                self.path.mkdir(parents=True, exist_ok=True)
+                _acquire(lock, self.path)
+            for file in (self.results_file, self.spec_file, self.checkpoint_file):
+                remove_leftovers(file)
+            yield
+        finally:
+            lock.release()
+
+    def write_spec(self) -> None:
+        write_text(self.spec_file, self.spec.to_toml())
+
+    def save_checkpoint(self, state: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+        metadata = {"spec": self.spec.to_dict(), **notes}
+        tensor_file.save(self.checkpoint_file, state, metadata, "checkpoint", CHECKPOINT_VERSION)
+
+    def load_checkpoint(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        if not self.checkpoint_file.exists():
+            return None
+        state, notes = read_checkpoint(self.checkpoint_file)
+        self._require_same(Spec.resolve(notes["spec"]))
+        return state, notes
+
+    def log(self, event: str, **details: Any) -> None:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        record = {"format_version": EVENTS_VERSION, "time": time, "event": event, **details}
+        with self._writing(), self.events_file.open("ab+") as file:
+            file.seek(max(file.tell() - 1, 0))
+            torn = file.read(1) not in (b"", b"\n")  # by a kill or a full disk
+            file.write(b"\n" * torn + json.dumps(record).encode() + b"\n")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise EverlearnError(f"Cannot write in {self.path}: {error.strerror}.") from error
+
+    def _require_same(self, stored: Spec) -> None:
+        if differences := self.spec.differences(stored):
+            raise InputError(
+                f"{self.path} holds a run with other settings ({'; '.join(differences[:3])}). "
+                "Choose another folder with --out."
+            )
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        return tensor_file.load(path, "checkpoint", CHECKPOINT_VERSION)
+    except InputError as error:
+        if not path.exists() or "Upgrade" in str(error):
+            raise
+        raise InputError(f"{error} Restore it, or delete it to start the run again.") from None
+
+
+def _acquire(lock: Any, folder: Path) -> None:
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is running in {folder}.") from None

@@ -1,0 +1,66 @@
+"""Summaries of accuracies. Every value is in percent, and None where it is undefined."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import TypedDict
+
+Row = list[float | None]
+
+
+class Evaluation(TypedDict):
+    images: int
+    """How many stream images had been shown."""
+    task: int
+    ends_task: bool
+    periodic: bool
+    accuracy: Row
+    """On each task up to `task`."""
+    task_accuracy: Row
+    """The same, with only each image's own task's classes competing."""
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return fmean(defined) if defined else None
+
+
+def accuracy_matrix(curve: Sequence[Evaluation], tasks: int) -> list[Row]:
+    """Row i is the accuracy on tasks up to i, after task i. Joint training has only the last."""
+    after = {point["task"]: point["accuracy"] for point in curve if point["ends_task"]}
+    return [after.get(task, [None] * (task + 1)) for task in range(tasks)]
+
+
+def matrix_metrics(matrix: Sequence[Row], first: int = 0) -> dict[str, float | None]:
+    """MuFAN's eqs. 8 to 10, and backward transfer, over the tasks from `first` on."""
+    final, forgetting, transfer = matrix[-1], [], []
+    for task in range(first, len(matrix) - 1):
+        earlier = [score for row in matrix[task:-1] if (score := row[task]) is not None]
+        learned, now = matrix[task][task], final[task]
+        if learned is not None and now is not None:
+            forgetting.append(max(earlier) - now)
+            transfer.append(now - learned)
+    one_by_one = all(mean(row) is not None for row in matrix[first:-1]) or bool(transfer)
+    diagonal = [matrix[task][task] for task in range(first, len(matrix))]
+    return {
+        "acc": mean(final[first:]),
+        "fm": mean(forgetting),
+        "la": mean(diagonal) if one_by_one else None,
+        "bwt": mean(transfer),
+    }
+
+
+def stream_metrics(curve: Sequence[Evaluation], first: int = 0) -> dict[str, float | None]:
+    """Anytime accuracy, and De Lange et al.'s worst case. Both need periodic evaluations."""
+    periodic = [point for point in curve if point["periodic"]]
+    if not periodic:
+        return {"anytime_acc": None, "min_acc": None, "worst_case_acc": None}
+    last = curve[-1]
+    lowest = []
+    for task in range(first, last["task"]):
+        since = [point["accuracy"][task] for point in curve if point["task"] > task]
+        lowest.append(min((score for score in since if score is not None), default=None))
+    return {
+        "anytime_acc": mean(mean(point["accuracy"][first:]) for point in periodic),
+        "min_acc": mean(lowest),
+        "worst_case_acc": mean([*lowest, last["accuracy"][-1]]),
+    }

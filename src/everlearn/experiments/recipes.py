@@ -1,0 +1,85 @@
+"""Presets and users' TOML files. Both have one format, and either may extend a preset."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from everlearn.core.errors import InputError, unknown_name
+from everlearn.experiments.spec import DEFAULT_METHOD, SPEC_VERSION, Spec, flatten
+from everlearn.methods.registry import get_method
+
+PRESETS = Path(__file__).with_name("presets")
+_LARGEST_FILE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    description: str = ""
+    layers: list[tuple[str | None, dict[str, Any]]] = field(default_factory=list)
+    """Dotted settings, later winning, each for every method (None) or for the one named."""
+    sweep: dict[str, Any] = field(default_factory=dict)
+    """The `[sweep]` table, which a single run ignores."""
+
+    def settings(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        layers = [*self.layers, (None, flatten(overrides))]
+        names = [values["method.name"] for _, values in layers if "method.name" in values]
+        method = names[-1] if names else DEFAULT_METHOD
+        chosen = [values for only, values in layers if only in (None, method)]
+        return {key: value for values in chosen for key, value in values.items()}
+
+    def spec(self, overrides: Mapping[str, Any]) -> Spec:
+        return Spec.resolve(self.settings(overrides))
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def preset_path(name: str) -> Path:
+    if name not in preset_names():
+        raise unknown_name("preset", name, preset_names())
+    return PRESETS / f"{name}.toml"
+
+
+def load_recipe(preset_or_file: str | Path | None) -> Recipe:
+    if preset_or_file is None:
+        return Recipe()
+    path = Path(preset_or_file)
+    is_name = isinstance(preset_or_file, str) and path.name == preset_or_file and not path.suffix
+    document = _read(preset_path(path.name) if is_name else path)
+    version = document.pop("format_version", SPEC_VERSION)
+    if not isinstance(version, int) or version > SPEC_VERSION:
+        raise InputError(f"{path} has format version {version}. Upgrade everlearn to read it.")
+    parent = document.pop("extends", None)
+    base = load_recipe(None if parent is None else preset_path(str(parent)))
+    description = str(document.pop("description", ""))
+    sweep = _table(document, "sweep", path)
+    by_method = _table(document, "for", path)
+    layers = [*base.layers, (None, flatten(document))]
+    for method in list(by_method):
+        if not is_name and path.parent != PRESETS:
+            get_method(method)  # a mistyped name would otherwise be ignored
+        layers.append((method, flatten(_table(by_method, method, path))))
+    return Recipe(description, layers, sweep or base.sweep)
+
+
+def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
+    table = document.pop(key, {})
+    if not isinstance(table, dict):
+        raise InputError(f"In {path}, {key} must be a table.")
+    return table
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise InputError(f"{path} is larger than 1 MB, so it is not a settings file.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None

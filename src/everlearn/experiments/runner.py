@@ -1,0 +1,132 @@
+"""One method on one stream, from settings to results."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from everlearn.core.errors import InputError
+from everlearn.core.layout import Layout
+from everlearn.data.cache import Dataset, load_dataset
+from everlearn.data.tasks import split_into_tasks
+from everlearn.experiments import machine, metrics
+from everlearn.experiments.display import Display
+from everlearn.experiments.folder import RunFolder, read_checkpoint
+from everlearn.experiments.recipes import load_recipe
+from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
+from everlearn.experiments.spec import Spec, flatten
+from everlearn.experiments.training import Training
+from everlearn.learner.base import Learner
+from everlearn.nn.weights import WeightsRecord
+
+
+def run(
+    preset: str | Path | None = None,
+    *,
+    method: str | None = None,
+    data: str | Path | None = None,
+    scenario: str | None = None,
+    tasks: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Run a method on a stream, and return what `results.json` holds.
+
+    `preset` is a preset's name or a TOML file. `settings` has dotted keys, such as
+    `{"model.width": 20}`. A stopped run in `out` resumes, and a finished one returns at once.
+    """
+    shortcuts = {
+        "method.name": method,
+        "data.source": data,
+        "scenario.name": scenario,
+        "scenario.tasks": tasks,
+        "run.seed": seed,
+        "run.device": device,
+    }
+    overrides = flatten(settings or {})
+    for key, value in flatten(shortcuts).items():
+        if value is not None and overrides.setdefault(key, value) != value:
+            raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
+    spec = load_recipe(preset).spec(overrides)
+    return run_spec(spec, default_folder(spec) if out is None else Path(out), quiet)
+
+
+def default_folder(spec: Spec) -> Path:
+    name = f"{spec.learner.name}-{Path(spec.data.source).name}-{spec.digest()}"
+    return Path("runs", re.sub(r"[^\w.-]+", "-", name))
+
+
+def run_spec(spec: Spec, out: Path, quiet: bool = False) -> Results:
+    folder, display = RunFolder(out, spec), Display(quiet)
+    if results := folder.finished_results():
+        display.note(f"The run in {out} has already finished.")
+        return results
+    device = machine.device_for(spec.run)
+    dataset = load_data(spec)
+    tasks = split_into_tasks(dataset, spec.data, spec.scenario, spec.run.seed)
+    for warning in tasks.warnings:
+        display.warn(warning)
+    with folder.locked(), machine.computing(spec.run, device):
+        if results := folder.finished_results():  # by another process, while the data loaded
+            return results
+        training = Training(folder, tasks, dataset.fingerprint, device, display)
+        display.note(f"Running in {out}")
+        with display:
+            training.run()
+        results = _results(training)
+        write_results(folder.results_file, results)
+        folder.log("finish", step=training.position.step)
+    return results
+
+
+def load_data(spec: Spec) -> Dataset:
+    return load_dataset(spec.data.source, spec.data.size, spec.data.strict, spec.data.split_lists)
+
+
+def load_learner(folder: str | Path) -> Learner:
+    """The learner of a run folder's checkpoint, on the CPU. Its outputs follow `tasks`' order."""
+    state, notes = read_checkpoint(Path(folder, "checkpoint.safetensors"))
+    spec = Spec.resolve(notes["spec"])
+    layout = Layout(tuple(notes["layout"]))
+    return spec.learner.restore(spec.method, spec.setup(notes["image_size"]), layout, state)
+
+
+def _results(training: Training) -> Results:
+    spec, tasks, learner = training.spec, training.tasks, training.learner
+    position = training.position
+    matrix = metrics.accuracy_matrix(position.curve, tasks.layout.tasks)
+    first = 1 if spec.scenario.pretrain_epochs else 0
+    encoders = [part.value for part in learner.modules() if isinstance(part, WeightsRecord)]
+    return {
+        "format_version": RESULTS_VERSION,
+        "spec": spec.to_dict(),
+        "environment": machine.environment(training.device),
+        "encoder": encoders[0] if encoders else None,
+        "data": {
+            "fingerprint": training.fingerprint,
+            "image_size": tasks.image_size,
+            "evaluated_on": "validation" if spec.data.validation else "test",
+            "train_images": len(tasks.train.rows(slice(None))),
+            "evaluation_images": len(tasks.test.rows(slice(None))),
+        },
+        "tasks": tasks.names(),
+        "accuracy_matrix": matrix,
+        "metrics": {
+            **metrics.matrix_metrics(matrix, first),
+            "task_acc": metrics.mean(position.curve[-1]["task_accuracy"][first:]),
+            **metrics.stream_metrics(position.curve, first),
+        },
+        "cost": {
+            "train_seconds": position.train_seconds,
+            "train_cpu_seconds": position.train_cpu_seconds,
+            "train_flops": position.train_flops,
+            "parameters": sum(weight.numel() for weight in learner.parameters()),
+            "state_bytes": sum(tensor.nbytes for tensor in learner.state_dict().values()),
+            "peak_memory_bytes": position.peak_memory_bytes,
+        },
+        "curve": position.curve,
+        "routing": training.evaluator.routing(),
+    }

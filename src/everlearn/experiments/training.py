@@ -1,0 +1,185 @@
+"""The loop that shows a stream to a learner, and can stop and go on at any step."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+
+import torch
+
+from everlearn.core import flops
+from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.layout import Layout
+from everlearn.data.scenarios import Step, Stream
+from everlearn.data.tasks import Tasks
+from everlearn.experiments import machine
+from everlearn.experiments.display import Display
+from everlearn.experiments.evaluation import Evaluator
+from everlearn.experiments.folder import RunFolder
+from everlearn.experiments.metrics import Evaluation, mean
+from everlearn.experiments.stopping import StopRequest
+from everlearn.learner.base import Learner
+
+_LOG_LOSSES_EVERY = 50
+
+
+@dataclass
+class Position:
+    """All that a checkpoint holds beside the learner's state."""
+
+    step: int = 0
+    images: int = 0
+    curve: list[Evaluation] = field(default_factory=list)
+    due: Evaluation | None = None
+    """An evaluation that the last step called for, until its accuracies are filled in."""
+    train_seconds: float = 0.0
+    train_cpu_seconds: float = 0.0
+    train_flops: int = 0
+    peak_memory_bytes: int | None = None
+
+
+class Training:
+    def __init__(
+        self,
+        folder: RunFolder,
+        tasks: Tasks,
+        fingerprint: str,
+        device: torch.device,
+        display: Display,
+    ) -> None:
+        self.folder, self.spec, self.tasks = folder, folder.spec, tasks
+        self.fingerprint, self.device, self.display = fingerprint, device, display
+        shuffle_tasks = self.spec.learner.shuffles_tasks
+        self.stream = Stream(tasks, self.spec.scenario, self.spec.run.seed, shuffle_tasks)
+        learner, self.position = self._start_or_resume()
+        self.learner = learner.to(device)
+        self.evaluator = Evaluator(self.learner, tasks, device, self._save_if_needed)
+        self.stop = StopRequest()
+        self.saved_at = time.monotonic()
+        self.saved_step = self.position.step if folder.checkpoint_file.exists() else None
+
+    def run(self) -> None:
+        """Work through the rest of the stream."""
+        position, folder = self.position, self.folder
+        folder.write_spec()
+        folder.log("resume" if position.step else "start", step=position.step)
+        if position.step:
+            self.display.note(f"Resuming at batch {position.step} of {len(self.stream)}.")
+        try:
+            with self.stop:
+                self._save()
+                self._evaluate_if_due()
+                for step in self.stream.steps(position.step):
+                    label = f"{self.learner.name}, task {step.task + 1}/{self.tasks.layout.tasks}"
+                    self.display.show(label, position.step, len(self.stream))
+                    self._learn(step)
+                    self._save_if_needed()
+                    self._evaluate_if_due()
+                self._save()
+        except FloatingPointError as error:
+            folder.log("diverged", step=position.step)
+            rate = getattr(self.spec.method, "lr", None)
+            advice = f" Try a lower method.lr than {rate:g}, in a new folder." if rate else ""
+            raise EverlearnError(
+                f"Training diverged at step {position.step}: {error} not finite. The last good "
+                f"checkpoint, of step {self.saved_step}, is kept.{advice}"
+            ) from None
+
+    def _start_or_resume(self) -> tuple[Learner, Position]:
+        spec, setup = self.spec, self.spec.setup(self.tasks.image_size)
+        checkpoint = self.folder.load_checkpoint()
+        if checkpoint is None:
+            return spec.learner(spec.method, setup), Position()
+        state, notes = checkpoint
+        if notes["fingerprint"] != self.fingerprint:
+            raise InputError(
+                f"The images of {spec.data.source} have changed since the run in "
+                f"{self.folder.path} began. Restore them, or choose another folder with --out."
+            )
+        layout = Layout(tuple(notes["layout"]))
+        return spec.learner.restore(spec.method, setup, layout, state), Position(
+            **notes["position"]
+        )
+
+    def _learn(self, step: Step) -> None:
+        learner, position = self.learner, self.position
+        batch = step.batch.to(self.device)
+        with self._metered():
+            if step.layout != learner.layout:
+                learner.grow(step.layout)
+            losses = learner.observe(batch)
+            if step.ends_task and self.spec.scenario.name != "task-free":
+                learner.end_task(step.task)
+        position.step += 1
+        position.images += len(batch)
+        values = {name: float(loss.detach()) for name, loss in losses.items()}
+        for name, value in values.items():
+            if not math.isfinite(value):
+                raise FloatingPointError(f"the {name} loss is")
+        if position.step % _LOG_LOSSES_EVERY == 0:
+            self.folder.log("losses", step=position.step, images=position.images, losses=values)
+        every = self.spec.run.evaluate_every if batch.phase == "online" else None
+        periodic = every is not None and position.images % every < len(batch)
+        if periodic or step.ends_task:
+            position.due = Evaluation(
+                images=position.images,
+                task=step.task,
+                ends_task=step.ends_task,
+                periodic=periodic,
+                accuracy=[],
+                task_accuracy=[],
+            )
+
+    @contextmanager
+    def _metered(self) -> Iterator[None]:
+        started, cpu_started = time.perf_counter(), time.process_time()
+        with flops.counting() as tally, machine.training_precision(self.spec.run, self.device):
+            yield
+        self.position.train_seconds += time.perf_counter() - started
+        self.position.train_cpu_seconds += time.process_time() - cpu_started
+        self.position.train_flops += tally.flops
+
+    def _evaluate_if_due(self) -> None:
+        point = self.position.due
+        if point is None:
+            return
+        point["accuracy"], point["task_accuracy"] = self.evaluator.accuracies(point["task"])
+        self.position.curve.append(point)
+        self.position.due = None
+        self.folder.log("evaluation", step=self.position.step, **point)
+        if point["ends_task"] and (average := mean(point["accuracy"])) is not None:
+            self.display.note(
+                f"{self.learner.name} after task {point['task'] + 1}/{self.tasks.layout.tasks}: "
+                f"{average:.1f}% on the tasks so far"
+            )
+
+    def _save_if_needed(self) -> None:
+        if self.stop.signal is not None:
+            self._save()
+            self.folder.log("stop", step=self.position.step)
+            self.display.note(f"Saved at batch {self.position.step}. The same command resumes.")
+            self.stop.stop()
+        if time.monotonic() - self.saved_at >= self.spec.run.checkpoint_seconds:
+            self._save()
+
+    def _save(self) -> None:
+        position = self.position
+        peaks = (position.peak_memory_bytes, machine.peak_memory_bytes())
+        position.peak_memory_bytes = max(filter(None, peaks), default=None)
+        if position.step == self.saved_step:
+            return
+        self.saved_at = time.monotonic()
+        state = self.learner.state_dict()
+        # A last step can overflow the weights while its own loss was still finite.
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise FloatingPointError("the weights are")
+        notes = {
+            "fingerprint": self.fingerprint,
+            "image_size": self.tasks.image_size,
+            "tasks": self.tasks.names(),
+            "layout": self.learner.layout.task_sizes,
+            "position": asdict(position),
+        }
+        self.folder.save_checkpoint(state, notes)
+        self.saved_step = position.step
