@@ -37,7 +37,9 @@ class _ZipMember:
     def open(self) -> IO[bytes]:
         with _zip_lock:
             archive = _open_zip(self.archive, stamp(self.archive), os.getpid())
-            return io.BytesIO(archive.read(self.member))
+            member = archive.open(self.member)
+        with member:
+            return io.BytesIO(member.read(self.size + 1))  # bounded even if the size is a lie
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from filelock import FileLock
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.core.files import remove_leftovers, replacing
 from everlearn.core.folders import cache_folder
 from everlearn.core.text import printable
 from everlearn.data import cache_file
-from everlearn.data.files import stamp
+from everlearn.data.cache_writes import locked, writing
+from everlearn.data.files import canonical, stamp
 from everlearn.data.images import BadImage, to_pixels
 from everlearn.data.items import Item, Source, some
 from everlearn.data.progress import progress_bar
@@ -60,41 +59,27 @@ def load_dataset(
     if size is not None and not 1 <= size <= MAX_SIZE:
         raise InputError(f"The image size must be from 1 to {MAX_SIZE}, not {size}.")
     place = locate(source)
-    lists = Path(split_lists).expanduser() if split_lists else None
+    place = canonical(place) if isinstance(place, Path) else place
+    lists = Path(split_lists).expanduser().resolve() if split_lists else None
     state = _hash([(file, stamp(file)) for file in files_read(place, lists)])
-    key = _hash([str(place.resolve()) if isinstance(place, Path) else place, size, str(lists)])
-    path = cache_folder() / "decoded" / f"{key[:24]}.pixels"
+    # The state is inside the file, not in its name, so a rebuild leaves no stale copy behind.
+    path = cache_folder() / "decoded" / f"{_hash([str(place), size, str(lists)])[:24]}.pixels"
 
-    def fresh() -> tuple[cache_file.Index, np.memmap] | None:
+    def current() -> tuple[cache_file.Index, np.memmap] | None:
         found = cache_file.read(path)
         return found if found and found[0].stamp == state else None
 
-    found = fresh()
-    if not found:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):
-                if not (found := fresh()):  # another process may have built it while we waited
-                    opened = open_source(source, split_lists=lists)
-                    remove_leftovers(path)
-                    with replacing(path) as scratch, scratch.open("w+b") as file:
-                        cache_file.finish(file, _build(file, opened, size, strict, state))
-                    found = fresh()
-        except (OSError, EverlearnError) as error:
-            cause = error if isinstance(error, OSError) else error.__cause__
-            if isinstance(error, InputError) or not _concerns(error, path):
-                raise
-            raise EverlearnError(
-                f"Cannot write the image cache in {path.parent}: {getattr(cause, 'strerror', '')}. "
-                "Free some space, or set EVERLEARN_CACHE to another folder."
-            ) from error
-    if not found:
-        raise EverlearnError(f"The image cache {path} cannot be read back. Check the disk.")
-    return _dataset(*found, strict)
-
-
-def _concerns(error: Exception, path: Path) -> bool:
-    return isinstance(error, OSError) or str(path) in str(error)
+    if found := current():
+        return _dataset(*found, strict)
+    with locked(path.with_suffix(".lock")):
+        if found := current():  # another process built it while we waited
+            return _dataset(*found, strict)
+        opened = open_source(source, split_lists=lists)
+        with writing(path) as scratch, scratch.open("w+b") as file:
+            cache_file.finish(file, _build(file, opened, size, strict, state))
+        if found := current():
+            return _dataset(*found, strict)
+    raise EverlearnError(f"The image cache {path} cannot be read back. Check the disk.")
 
 
 def _hash(value: object) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from everlearn.core.errors import InputError
 from everlearn.data.files import File, Tree
 from everlearn.data.images import FORMATS, is_image_name
 from everlearn.data.items import (
@@ -95,9 +96,14 @@ def _splits(root: _Folder) -> list[tuple[int, _Folder]]:
     children = root.filled()
     splits = [(rank, child) for child in children if (rank := split_rank(child.name)) is not None]
     splits.sort(key=lambda split: split[0])
+    is_pair = len(splits) > 1 and splits[0][0] == 0
     if not splits or not splits[0][1].holds_classes():
+        if is_pair and len(splits) == len(children):
+            raise InputError(
+                f"The images in {root.name}/{splits[0][1].name} are not in class folders. "
+                "Put each class in a folder of its own, or give a CSV list of path and label."
+            )
         return []
-    is_pair = splits[0][0] == 0 and len(splits) > 1
     return splits if is_pair or len(splits) == len(children) else []
 
 

@@ -128,6 +128,11 @@ def stamp(path: str | Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def canonical(path: Path) -> Path:
+    """One spelling for a source. A linked file stays put: a list's paths start from there."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 

@@ -7,33 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from everlearn.core.errors import InputError
 from everlearn.data.files import DiskFile
-from everlearn.data.images import BadImage
 from everlearn.data.items import Item, MemoryItem, Source, class_name, file_item, gather
 
 _dataset_lock = threading.Lock()  # nothing says that a caller's data set is thread-safe
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Example(Item):
-    dataset: Any
+class _Example(MemoryItem):
+    """`image` is the whole data set, which is asked for this example only when it is needed."""
+
     index: int
 
     def content(self) -> Any:
         with _dataset_lock:
-            image = _pair(self.dataset[self.index])[0]
+            image = _pair(self.image[self.index])[0]
         return image_item(image, self.index).content()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Send a worker this one image, not the whole data set."""
-        try:
-            return MemoryItem, (self.name, self.label, np.asarray(self.open()))
-        except BadImage:
-            return MemoryItem, (self.name, self.label, b"unreadable")
 
 
 def is_path(data: object) -> bool:
@@ -44,12 +36,14 @@ def as_images(data: Any) -> Iterable[Any]:
     """One image as a list of one, and a collection as it is."""
     if is_path(data) or isinstance(data, Image.Image | bytes | bytearray):
         return [data]
-    shape = tuple(getattr(data, "shape", ()))
+    shape = tuple(data.shape) if hasattr(data, "dtype") else ()
     if len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3, 4}):
         return [data]
-    if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
-        raise InputError(f"Expected paths, PIL images or arrays, not {type(data).__name__}.")
-    return data
+    if isinstance(data, Iterable):
+        return data
+    if hasattr(data, "__getitem__") and hasattr(data, "__len__"):
+        return (data[index] for index in range(len(data)))
+    raise InputError(f"Expected paths, PIL images or arrays, not {type(data).__name__}.")
 
 
 def image_item(image: Any, index: int, label: str = "") -> Item:
@@ -69,21 +63,19 @@ def read_labelled(images: Any, labels: Any) -> Source:
 
 def read_dataset(dataset: Any) -> Source:
     """A torch or Hugging Face data set, or any collection of (image, label)."""
-    if (
-        hasattr(dataset, "ndim")
-        or isinstance(dataset, Mapping)
-        or as_images(dataset) is not dataset
-    ):
+    if hasattr(dataset, "ndim") or isinstance(dataset, Mapping | Image.Image):
         raise _no_labels()
     if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__") or _streams(dataset):
-        dataset = list(dataset)
+        dataset = list(as_images(dataset))
+    samples = dataset.samples if _indexed_by(dataset) == "DatasetFolder" else None
     classes = _classes(dataset)
     items = []
     for index, label in enumerate(_labels(dataset)):
         text = label_text(label)
         if classes and not isinstance(label, str) and text.isdecimal() and int(text) < len(classes):
             text = classes[int(text)]
-        items.append(_Example(f"image {index}", text, dataset, index))
+        name = str(samples[index][0]) if samples else f"image {index}"
+        items.append(_Example(name, text, dataset, index))
     present = {item.label for item in items}
     in_order = classes and present <= set(classes)
     return gather(items, order=[name for name in classes if name in present] if in_order else None)
@@ -116,12 +108,19 @@ def _streams(dataset: Any) -> bool:
     return any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
 
 
+def _indexed_by(dataset: Any) -> str | None:
+    """The torchvision class whose `__getitem__` the data set uses, if it uses one."""
+    method = type(dataset).__getitem__
+    from_torchvision = getattr(method, "__module__", "").startswith("torchvision.")
+    return method.__qualname__.partition(".")[0] if from_torchvision else None
+
+
 def _labels(dataset: Any) -> Iterable[Any]:
-    """`targets` saves decoding every image, but only torchvision's are known to be in step."""
-    from_torchvision = type(dataset).__getitem__.__qualname__.split(".")[0] in (
-        *("DatasetFolder", "CIFAR10", "MNIST"),
-    )
-    if from_torchvision and getattr(dataset, "target_transform", True) is None:
+    """Reading a list of labels saves decoding every image, where it is known to be in step."""
+    kind = _indexed_by(dataset)
+    if kind == "DatasetFolder" and dataset.target_transform is None:
+        return [label for _, label in dataset.samples]
+    if kind in ("CIFAR10", "MNIST") and dataset.target_transform is None:
         return dataset.targets
     return (_pair(dataset[index])[1] for index in range(len(dataset)))
 

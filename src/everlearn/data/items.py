@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from everlearn.core.errors import EverlearnError
@@ -68,7 +69,19 @@ class MemoryItem(Item):
     image: Any
 
     def content(self) -> Any:
+        if isinstance(self.image, BadImage):
+            raise self.image
         return self.image
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send a worker this one image, not the tensor or data set that it is part of."""
+        try:
+            content = self.content()
+            if not isinstance(content, bytes):
+                content = np.asarray(decode(content))
+        except Exception as error:  # for the worker to report, like any other bad image
+            content = BadImage(str(error))
+        return MemoryItem, (self.name, self.label, content)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.core.files import remove_leftovers, replacing
 from everlearn.core.folders import cache_folder
+from everlearn.data.cache_writes import locked, writing
 from everlearn.data.files import is_hidden
 from everlearn.data.items import Source, gather
 from everlearn.data.official.arrays import DIGIT_NAMES, array_items
@@ -107,22 +106,15 @@ def fetch(name: str) -> Path:
             f"{name} has no public download. Put your copy, as an archive or a folder of images, "
             f"in {folder}, or give its path."
         )
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            for file in missing:
-                if not (folder / file).exists():  # another process may have fetched it meanwhile
-                    _download(published, folder / file, missing)
-    except OSError as error:
-        raise EverlearnError(
-            f"Cannot write in {folder}: {error.strerror}. Set EVERLEARN_CACHE to another folder."
-        ) from error
+    with locked(folder / ".lock"):
+        for file in missing:
+            if not (folder / file).exists():  # another process may have fetched it meanwhile
+                _download(published, folder / file, missing)
     return folder
 
 
 def _download(published: Published, target: Path, wanted: list[str]) -> None:
-    remove_leftovers(target)
-    with replacing(target) as scratch:
+    with writing(target) as scratch:
         for mirror in published.mirrors:
             problem = _transfer(mirror + target.name, scratch, published.checksums[target.name])
             if problem is None:
@@ -130,7 +122,7 @@ def _download(published: Published, target: Path, wanted: list[str]) -> None:
         files = ", ".join(file for file in wanted if not (target.parent / file).exists())
         raise EverlearnError(
             f"Cannot download {target.name}: {problem}. Get {files} from {published.mirrors[0]} "
-            f"or another copy, put it in {target.parent}, and run the same command again."
+            f"or another copy, put that in {target.parent}, and run the same command again."
         )
 
 

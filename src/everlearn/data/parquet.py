@@ -117,11 +117,11 @@ def _split_of(key: str) -> int | None:
 
 def _check_shards(tree: Tree, keys: list[str]) -> None:
     """A missing shard, or two variants of one data set, would silently change the result."""
-    shards: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    shards: dict[tuple[str, int | None], list[tuple[str, int]]] = defaultdict(list)
     for key in keys:
         if match := re.match(r"(.*)-\d{5}-of-(\d{5})", base_name(key)):
-            shards[match[1]].append((key.rpartition("/")[0], int(match[2])))
-    for split, found in shards.items():
+            shards[match[1], _split_of(key)].append((key.rpartition("/")[0], int(match[2])))
+    for (split, _), found in shards.items():
         if len(folders := sorted({folder or "." for folder, _ in found})) > 1:
             raise InputError(f"{tree.path} holds several data sets: {some(folders)}. Give one.")
         if len(found) < found[0][1] and not tree.is_one_file:

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.text import printable
 from everlearn.data import archives, in_memory, named, tables
 from everlearn.data.class_folders import read_class_folders
 from everlearn.data.files import DiskFile, Tree, list_folder, unreadable
 from everlearn.data.images import FORMATS, is_image_name
 from everlearn.data.items import FileItem, Item, Source, class_name, file_item, gather, some
 from everlearn.data.official import read_official
+from everlearn.data.official.imagenet import read_with_split_lists
 
 __all__ = ["Item", "Source", "find_images", "open_source"]
+
+_KINDS = f"Give class folders of {FORMATS} files, a zip or tar of them, parquet, or a CSV list."
 
 
 def open_source(
@@ -23,7 +27,7 @@ def open_source(
 
     `labels` is one label for each image, or a single one for them all.
     """
-    if isinstance(labels, str | int) or getattr(labels, "ndim", None) == 0:
+    if isinstance(labels, str | int | float) or getattr(labels, "ndim", None) == 0:
         label = in_memory.label_text(labels)
         opened = gather([replace(item, label=label) for item in find_images(source)])
     elif labels is not None:
@@ -31,7 +35,7 @@ def open_source(
     elif not in_memory.is_path(source):
         opened = in_memory.read_dataset(source)
     elif isinstance(place := locate(source), Path):
-        opened = _read_tree(_list(place), Path(split_lists) if split_lists else None)
+        opened = _read_tree(_list(place), split_lists)
     elif split_lists:
         raise InputError("Split lists apply to miniImageNet only.")
     else:
@@ -63,10 +67,9 @@ def locate(source: str | Path) -> Path | str:
 
 def files_read(place: Path | str, split_lists: Path | None) -> list[str]:
     """Every file whose change would change the source. It costs a listing, and no decoding."""
-    paths = [str(path.resolve()) for path in split_lists.glob("*")] if split_lists else []
+    paths = [str(path) for path in split_lists.glob("*.csv")] if split_lists else []
     if isinstance(place, str):
         return sorted(paths)
-    place = place.resolve()
     if place.is_file() and _is_archive(place):
         return sorted([*paths, str(place)])
     tree = _list(place)
@@ -120,9 +123,14 @@ def _images_at(path: Path) -> list[Item]:
     return [file_item(file) for file in images]
 
 
-def _read_tree(tree: Tree, split_lists: Path | None) -> Source:
+def _read_tree(tree: Tree, split_lists: str | Path | None) -> Source:
     has_images = any(map(is_image_name, tree.files))
-    if found := read_official(tree, split_lists):
+    packed = [key for key in tree.files if key.lower().endswith(archives.SUFFIXES)]
+    only_archive = tree.path / packed[0] if len(packed) == 1 and not tree.packed else None
+    if split_lists:
+        tree = archives.list_archive(only_archive) if only_archive and not has_images else tree
+        return read_with_split_lists(tree, Path(split_lists).expanduser())
+    if found := read_official(tree):
         return found
     if keys := _parquet_files(tree):
         from everlearn.data.parquet import read_parquet
@@ -139,14 +147,10 @@ def _read_tree(tree: Tree, split_lists: Path | None) -> Source:
         return gather([file_item(DiskFile.at(tree.path), label)], warnings=[note])
     if has_images:
         return read_class_folders(tree)
-    packed = [key for key in tree.files if key.lower().endswith(archives.SUFFIXES)]
-    if len(packed) == 1 and not tree.packed:
-        return _read_tree(archives.list_archive(tree.path / packed[0]), split_lists)
+    if only_archive:
+        return _read_tree(archives.list_archive(only_archive), None)
     hint = f"Give one of its archives: {some(packed, 3)}." if packed else _KINDS
     raise InputError(f"There are no images in {tree.path}. {hint}")
-
-
-_KINDS = f"Give class folders of {FORMATS} files, a zip or tar of them, parquet, or a CSV list."
 
 
 def _parquet_files(tree: Tree) -> list[str]:
@@ -167,6 +171,8 @@ def _read_list(tree: Tree) -> Source | None:
     if len(lists) != 1 or len(folders) != 1:
         return None
     try:
-        return tables.read_table(tree, lists[0])
+        listed = tables.read_table(tree, lists[0])
     except tables.NotAList:
         return None
+    note = printable(f"The labels come from {tree.files[lists[0]].name}.")
+    return replace(listed, warnings=[note, *listed.warnings])

@@ -1,17 +1,15 @@
 """CSV and TSV lists of path and label, as people and spreadsheets save them."""
 
+import codecs
 import csv
 import io
-import os
-import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 from everlearn.core.errors import InputError
-from everlearn.data.files import DiskFile, File, Tree, nfc, read_bytes, unreadable
+from everlearn.core.text import spreadsheet_text
+from everlearn.data.files import DiskFile, File, Tree, read_bytes, unreadable
 from everlearn.data.images import is_image_name
 from everlearn.data.items import (
     Item,
@@ -23,6 +21,7 @@ from everlearn.data.items import (
     some,
     split_rank,
 )
+from everlearn.data.listed_paths import finder
 
 SUFFIXES = (".csv", ".tsv")
 MAX_BYTES = 256 * 2**20
@@ -31,6 +30,8 @@ LABEL_HEADINGS = (
     *("category", "target"),
 )
 _SPLIT_HEADINGS = ("split", "set", "subset")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 Row = tuple[int, list[str]]  # line number and cells
 
@@ -39,16 +40,17 @@ class NotAList(InputError):
     """The file does not list images at all."""
 
 
-def read_rows(file: File) -> list[Row]:
+def read_rows(file: File, warnings: list[str]) -> list[Row]:
     """The rows that are not empty, split at whichever separator sets image names apart."""
-    from charset_normalizer import from_bytes
-
     if file.size > MAX_BYTES:
         raise InputError(f"{file.name} is over the limit of {MAX_BYTES >> 20} MiB for a list.")
-    decoded = from_bytes(read_bytes(file)).best()
-    if decoded is None:
-        raise NotAList(f"{file.name} is not an image, an archive, parquet or a text list.")
-    text = str(decoded)
+    # A fixed rule: file names hold too little language for a detector, which misreads good UTF-8.
+    content = read_bytes(file)
+    try:
+        text = content.decode("utf-16" if content[:2] in _UTF16_MARKS else "utf-8-sig")
+    except UnicodeError:
+        text = content.decode("cp1252", "replace")
+        warnings.append(f"{file.name} is not UTF-8, so it was read as Western European text.")
 
     def fit(separator: str) -> int:
         try:
@@ -58,20 +60,36 @@ def read_rows(file: File) -> list[Row]:
         return sum(len(cells) > 1 and any(map(is_image_name, cells)) for _, cells in sample)
 
     try:
-        return _parse(text, max("\t;,| ", key=fit))
+        return _parse(text, max("\t;,|", key=fit))
     except csv.Error as error:
         raise unreadable(file, error) from error
 
 
 def _parse(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    rows = [(reader.line_num, [_clean(cell) for cell in cells]) for cells in reader]
     return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _clean(cell: str) -> str:
+    cell = cell.replace("\0", "").strip()
+    if cell.startswith("'") and spreadsheet_text(cell[1:]) == cell:
+        return cell[1:]  # quoted so that a spreadsheet would not run it, as `predict --csv` does
+    return "" if _SPREADSHEET_ERROR.fullmatch(cell) else cell
+
+
+def whole_number(cell: str) -> int | None:
+    """Also as programs write one: 3.0, 3,00 or 3.0E+00."""
+    if not re.fullmatch(r"-?\d{1,15}([.,]0{1,2}|(\.\d+)?[eE]\+\d\d)?", cell):
+        return None
+    number = float(cell.replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 def read_table(tree: Tree, key: str) -> Source:
     table = tree.files[key]
-    rows = read_rows(table)
+    warnings: list[str] = []
+    rows = read_rows(table, warnings)
     counts = Counter(i for _, cells in rows for i, cell in enumerate(cells) if is_image_name(cell))
     if not counts:
         raise NotAList(
@@ -83,11 +101,12 @@ def read_table(tree: Tree, key: str) -> Source:
     above, rows = [cells for _, cells in rows[:start]], rows[start:]
     label_at, split_at, width = _columns(table, above, rows, path_at)
 
-    locate = _in_archive(tree, key) if tree.packed else _on_disk(Path(table.name).parent)
+    names = _class_names({_cell(cells, label_at) for _, cells in rows})
+    locate = finder(tree, key)
     splits: dict[int, list[Item]] = defaultdict(list)
     incomplete, found = [], 0
     for line, cells in rows:
-        path, label = _cell(cells, path_at).replace("\\", "/"), class_name(_cell(cells, label_at))
+        path, label = _cell(cells, path_at).replace("\\", "/"), names[_cell(cells, label_at)]
         if any(cells[width:]) or any("\n" in text or "\r" in text for text in (path, label)):
             raise InputError(
                 f"{table.name}, line {line}: the cells do not match the columns. "
@@ -111,7 +130,6 @@ def read_table(tree: Tree, key: str) -> Source:
             f"None of the images in {table.name} was found, such as "
             f"{_cell(rows[0][1], path_at)!r}. Paths start from the list's own folder."
         )
-    warnings = []
     if incomplete:
         warnings.append(
             f"Ignored lines of {table.name} with no image or label: {some(incomplete)}."
@@ -121,6 +139,13 @@ def read_table(tree: Tree, key: str) -> Source:
 
 def _cell(cells: list[str], index: int | None) -> str:
     return cells[index] if index is not None and index < len(cells) else ""
+
+
+def _class_names(cells: set[str]) -> dict[str, str]:
+    """In a column of whole numbers, 3.0 is the class 3. Leading zeros are kept."""
+    numbers = {cell: whole_number(cell) for cell in cells if cell and not cell.isdecimal()}
+    numbers = {} if None in numbers.values() else numbers
+    return {cell: class_name(numbers.get(cell, cell)) for cell in cells}
 
 
 def _columns(
@@ -147,45 +172,6 @@ def _columns(
         label_at = others[0]
     if label_at not in used:
         raise InputError(f"The label column of {table.name} is empty.")
-    usual_width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-    return label_at, split_at, max(len(header), usual_width, label_at + 1, path_at + 1)
-
-
-def _fold(name: str) -> str:
-    return nfc(name).casefold()
-
-
-def _on_disk(folder: Path) -> Callable[[str], File | None]:
-    """Lists written on Windows or macOS may differ from the files in case and Unicode form."""
-
-    @cache
-    def names_in(parent: Path) -> dict[str, str]:
-        return {_fold(name): name for name in sorted(os.listdir(parent))}  # noqa: PTH208
-
-    def find(base: Path, path: Path) -> Path | None:
-        try:
-            for part in path.parts if not (base / path).exists() else (str(path),):
-                base /= part if (base / part).exists() else names_in(base)[_fold(part)]
-        except (OSError, KeyError, ValueError):
-            return None
-        return base if base.is_file() else None
-
-    def locate(text: str) -> File | None:
-        path = Path(text).expanduser() if text.startswith("~/") else Path(text)
-        found = find(folder, path) or find(folder, "images" / path) or find(Path(), path)
-        return DiskFile.at(found) if found else None
-
-    return locate
-
-
-def _in_archive(tree: Tree, table: str) -> Callable[[str], File | None]:
-    folded = {_fold(key): file for key, file in tree.files.items()}
-
-    def locate(text: str) -> File | None:
-        for below in ("", "images"):
-            key = posixpath.normpath(posixpath.join(posixpath.dirname(table), below, text))
-            if file := tree.files.get(key) or folded.get(_fold(key)):
-                return file
-        return None
-
-    return locate
+    is_header = set(header) & set(LABEL_HEADINGS)
+    width = len(header) if is_header else max(used) + 1
+    return label_at, split_at, width

@@ -1,7 +1,5 @@
 """The layouts in which the named data sets are published. Each reader knows its own files."""
 
-from pathlib import Path
-
 from everlearn.core.errors import InputError
 from everlearn.data.files import Tree
 from everlearn.data.items import Source
@@ -18,9 +16,7 @@ _READERS = {
 }
 
 
-def read_official(tree: Tree, split_lists: Path | None) -> Source | None:
-    if split_lists:
-        return imagenet.read_with_split_lists(tree, split_lists)
+def read_official(tree: Tree) -> Source | None:
     found = {name: source for name, read in _READERS.items() if (source := read(tree))}
     if len(found) > 1:
         raise InputError(f"{tree.path} holds {' and '.join(found)}. Give the folder of one.")

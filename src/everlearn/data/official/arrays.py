@@ -5,7 +5,6 @@ import io
 import math
 import re
 import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,9 +38,7 @@ def parsing(file: File) -> Iterator[None]:
         raise
     except KeyError as error:
         raise unreadable(file, f"it has no entry {error}") from error
-    except (ValueError, TypeError, AttributeError, IndexError, EOFError, OSError) as error:
-        raise unreadable(file, error) from error
-    except (struct.error, zlib.error) as error:
+    except Exception as error:  # gzip, struct, NumPy and SciPy each have their own kinds
         raise unreadable(file, error) from error
 
 
@@ -104,13 +101,9 @@ def read_svhn(tree: Tree) -> Source | None:
 
 def _svhn_part(file: File) -> list[Item]:
     from scipy.io import loadmat
-    from scipy.io.matlab import MatReadError
 
     with parsing(file):
-        try:
-            content = loadmat(io.BytesIO(read_bytes(file)), variable_names=["X", "y"])
-        except (MatReadError, NotImplementedError) as error:
-            raise ValueError(error) from error
+        content = loadmat(io.BytesIO(read_bytes(file)), variable_names=["X", "y"])
         labels = np.where(content["y"] == 10, 0, content["y"])  # 10 stands for the digit 0
         return array_items(file.name, content["X"].transpose(3, 0, 1, 2), labels, DIGIT_NAMES)
 

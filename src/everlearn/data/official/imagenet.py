@@ -10,12 +10,15 @@ from everlearn.data.images import is_image_name
 from everlearn.data.items import Item, Source, class_name, file_item, gather
 from everlearn.data.official.arrays import array_items, parsing
 from everlearn.data.official.pickles import read_pickle
-from everlearn.data.tables import read_rows
+from everlearn.data.tables import read_rows, whole_number
 
 _MINI_IMAGE = re.compile(r"n\d{16}\.jpe?g", re.IGNORECASE)
+_MINI_START = re.compile(r"n\d{8}")
 _MINI_PICKLE = re.compile(r"mini-imagenet-cache-\w+\.pkl")
 _TINY_IMAGE = re.compile(r"(?:^|/)train/(n\d{8})/(?:images/)?[^/]+$")
 _ID_LENGTH = 9
+# DualNet's copy of the split lists keeps the first 15 classes in the two "val" files.
+_LISTS = ("mini_val_train.csv", "mini_cl_train.csv", "mini_val_test.csv", "mini_cl_test.csv")
 
 
 def read_tiny_imagenet(tree: Tree) -> Source | None:
@@ -38,7 +41,7 @@ def read_tiny_imagenet(tree: Tree) -> Source | None:
 
 def read_mini_imagenet(tree: Tree) -> Source | None:
     """With the authors' lists if they lie among the files, otherwise with a split of our own."""
-    if first_list := tree.named("mini_cl_train.csv"):
+    if (first_list := tree.named("mini_cl_train.csv")) and any(map(is_image_name, tree.files)):
         lists = {name: file for name in _LISTS if (file := tree.named(name))}
         return _apply_lists(tree, lists, Path(first_list.name).parent)
     items = _pickled_images(tree) or _unsplit_images(tree)
@@ -85,15 +88,9 @@ def _pickled_images(tree: Tree) -> list[Item]:
     return items
 
 
-# DualNet's copy of the lists keeps the first 15 classes in the two "val" files.
-_LISTS = ("mini_val_train.csv", "mini_cl_train.csv", "mini_val_test.csv", "mini_cl_test.csv")
-
-
-def read_with_split_lists(tree: Tree, folder: Path) -> Source | None:
-    if len(tree.files) == 1 and not tree.packed and not tree.is_one_file:
-        return None  # perhaps a folder around an archive, which is opened next
-    lists = {name: DiskFile.at(folder / name) for name in _LISTS if (folder / name).is_file()}
-    return _apply_lists(tree, dict(lists), folder)
+def read_with_split_lists(tree: Tree, folder: Path) -> Source:
+    lists = [name for name in _LISTS if (folder / name).is_file()]
+    return _apply_lists(tree, {name: DiskFile.at(folder / name) for name in lists}, folder)
 
 
 def _apply_lists(tree: Tree, lists: dict[str, File], folder: Path) -> Source:
@@ -122,20 +119,20 @@ def _apply_lists(tree: Tree, lists: dict[str, File], folder: Path) -> Source:
 def _listed(file: File) -> list[tuple[int, str, int]]:
     """Line, file name and label of each row."""
     rows = []
-    for line, cells in read_rows(file):
-        names = [base_name(cell.replace("\\", "/")).lower() for cell in cells]
-        at = next((i for i, name in enumerate(names) if _MINI_IMAGE.fullmatch(name)), None)
-        if at is None and not any(map(is_image_name, cells)):
+    for line, cells in read_rows(file, warnings=[]):  # the names are ASCII in any encoding
+        name = next(filter(is_image_name, cells), None)
+        if name is None and not _MINI_START.search(" ".join(cells)):
             continue  # a header or a title
-        numbers = [
-            cell for cell in (cells[at + 1 :] + cells[:at] if at is not None else ()) if cell
-        ]
-        if at is None or not numbers or not re.fullmatch(r"\d{1,9}([.,]0+)?", numbers[0]):
+        name = name or cells[0]
+        values = map(whole_number, cells[cells.index(name) :] + cells)
+        numbers = [value for value in values if value is not None]
+        name = base_name(name.replace("\\", "/")).lower()
+        if not numbers or not _MINI_IMAGE.fullmatch(name):
             raise InputError(
                 f"{file.name}, line {line}: expected a miniImageNet file and a label number, "
                 "such as: images/n0153282900000005.jpg,46"
             )
-        rows.append((line, names[at], int(re.split(r"[.,]", numbers[0])[0])))
+        rows.append((line, name, numbers[0]))
     if not rows:
         raise InputError(f"{file.name} lists no miniImageNet files.")
     return rows

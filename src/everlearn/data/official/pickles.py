@@ -5,12 +5,13 @@ NumPy's own functions are not handed to it either: with them, a file can forge o
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from everlearn.core.errors import InputError
-from everlearn.data.files import File, read_bytes, unreadable
+from everlearn.data.files import File, read_bytes
 
 
 class _Dtype:
@@ -39,7 +40,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any)
     return np.frombuffer(data, kind).reshape(shape, order=order)
 
 
-_STAND_INS = {
+_STAND_INS: dict[str, Callable[..., Any]] = {
     "numpy.ndarray": _Array,
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray._reconstruct": _Array,
@@ -57,16 +58,11 @@ def read_pickle(file: File) -> dict[str, Any]:
             wanted = f"{module}.{name}"
             if stand_in := _STAND_INS.get(wanted.replace("numpy._core", "numpy.core")):
                 # A new function each time, because a pickle can set attributes on what it gets.
-                return lambda *arguments: stand_in(*arguments)  # type: ignore[operator]
+                return lambda *arguments: stand_in(*arguments)
             raise InputError(f"{file.name} is refused: it asks to run {wanted!r:.80}.")
 
-    try:
-        content = Unpickler(io.BytesIO(read_bytes(file)), encoding="bytes").load()
-        return {_text(k): v.value if isinstance(v, _Array) else v for k, v in content.items()}
-    except InputError:
-        raise
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise unreadable(file, error) from error
+    content = Unpickler(io.BytesIO(read_bytes(file)), encoding="bytes").load()
+    return {_text(k): v.value if isinstance(v, _Array) else v for k, v in content.items()}
 
 
 def _text(value: str | bytes) -> str:
