@@ -1,0 +1,46 @@
+"""Chaudhry et al., "On tiny episodic memories in continual learning", 2019."""
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from everlearn.core.batch import Batch
+from everlearn.learner.base import Losses
+from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.memory.reservoir import Reservoir
+from everlearn.memory.ring import Ring
+from everlearn.methods.registry import register
+
+
+@register("er")
+class Er(ReplayLearner):
+    """Experience replay from a uniform sample of the whole stream."""
+
+    class Config(ReplayLearner.Config):
+        updates: PositiveInt = 2
+        memory_size: MemorySize = 1000
+        """Images kept in all, in a reservoir."""
+
+    def build_memory(self) -> Ring | Reservoir:
+        return self.reservoir(self.config.memory_size)
+
+    def observe(self, batch: Batch) -> Losses:
+        losses = self.rehearse(batch)
+        self.memory.add(batch)
+        return losses
+
+    def rehearse(self, batch: Batch) -> Losses:
+        """Learn the batch beside images from memory, which it has not yet entered."""
+        stream = self.net.encode(batch.images)
+        for _ in self.updates(batch):
+            past = self.memory.sample(self.config.replay_size)
+            new_logits, past_logits = self.net.forward_groups(stream, *self.views(past))
+            losses = self.step(
+                {
+                    "stream": self.stream_loss(new_logits, batch),
+                    "replay": self.cross_entropy(past_logits, past),
+                }
+            )
+        return losses
+
+    def stream_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.cross_entropy(logits, batch)

@@ -1,0 +1,65 @@
+"""Caccia et al., "New insights on reducing abrupt representation change in online continual
+learning", 2022."""
+
+from dataclasses import replace
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from everlearn.core.batch import Batch
+from everlearn.core.layout import Layout
+from everlearn.core.state import pad_to
+from everlearn.learner.base import Losses, Setup
+from everlearn.learner.sgd import Rate
+from everlearn.methods.er import Er
+from everlearn.methods.registry import register
+from everlearn.nn.head import Head
+from everlearn.nn.network import Network
+
+
+class CosineHead(Head):
+    def __init__(self, features: int, seed: int, scale: float) -> None:
+        super().__init__(features, seed)
+        self.scale = scale
+        self.bias.requires_grad_(False)  # a cosine has no use for it
+
+    def score(self, features: Tensor) -> Tensor:
+        return self.scale * F.linear(F.normalize(features), F.normalize(self.weight))
+
+
+@register("er-ace")
+class ErAce(Er):
+    """Experience replay in which new images do not push down the old classes."""
+
+    class Config(Er.Config):
+        lr: Rate = 0.1
+        updates: PositiveInt = 1
+        augment: bool = True
+        """Crop and flip stream and replayed images."""
+        cosine_scale: PositiveFloat = 10.0
+        """A logit is this times the cosine between an image's features and a class's weights."""
+
+    seen: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("seen", torch.zeros(0, dtype=torch.bool))
+
+    def build_network(self) -> Network:
+        net = super().build_network()
+        net.head = CosineHead(net.head.features, self.setup.seed, self.config.cosine_scale)
+        return net
+
+    def grow(self, layout: Layout) -> None:
+        super().grow(layout)
+        pad_to(self.seen, layout.classes)
+
+    def rehearse(self, batch: Batch) -> Losses:
+        self.seen.index_fill_(0, batch.labels, True)
+        return super().rehearse(replace(batch, images=self.augment(batch.images)))
+
+    def stream_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        seen_but_absent = self.seen.index_fill(0, batch.labels, False)
+        return self.cross_entropy(logits.masked_fill(seen_but_absent, -torch.inf), batch)

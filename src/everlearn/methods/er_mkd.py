@@ -1,0 +1,80 @@
+"""Michel et al., "Rethinking momentum knowledge distillation in online continual learning",
+2024."""
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from everlearn.core.batch import Batch
+from everlearn.core.layout import Layout
+from everlearn.data.distort import Distort
+from everlearn.learner.adam import Adam
+from everlearn.learner.base import Losses, Setup
+from everlearn.learner.divergence import divergence
+from everlearn.learner.gradients import gradients, trainable
+from everlearn.learner.sgd import Rate, detached, total
+from everlearn.learner.teacher import MeanTeacher
+from everlearn.methods.er import Er
+from everlearn.methods.registry import register
+from everlearn.nn.network import evaluating
+
+
+@register("er-mkd")
+class ErMkd(Er):
+    """Experience replay on distorted images, taught by a moving average of the network."""
+
+    class Config(Er.Config):
+        lr: Rate = 5e-4
+        """Adam's learning rate."""
+        updates: PositiveInt = 1
+        replay_size: NonNegativeInt = 64
+        augment: bool = True
+        """Crop, flip and recolour stream and replayed images."""
+        distill_weight: NonNegativeFloat = 5.5
+        """Weight of the teacher's loss (λ)."""
+        distill_temperature: PositiveFloat = 4.0
+        """Softmax temperature of the teacher's loss."""
+        teacher_rate: float = Field(0.01, gt=0, le=1)
+        """How far the teacher moves towards the student after each step (α)."""
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.augment = Distort(setup.seed, setup.flip, config.augment)
+        self.teacher = MeanTeacher(config.teacher_rate)
+        self.adam = Adam(config.lr)
+        self.grow(self.layout)  # so that the teacher can answer before any class is known
+
+    def grow(self, layout: Layout) -> None:
+        super().grow(layout)
+        self.teacher.grow(self.net)
+        self.adam.grow(trainable(self.net))
+
+    def rehearse(self, batch: Batch) -> Losses:
+        weight, temperature = self.config.distill_weight, self.config.distill_temperature
+        for _ in self.updates(batch):
+            past = self.memory.sample(self.config.replay_size)
+            images = torch.cat([batch.images, past.images])
+            joined = Batch(images, torch.cat([batch.labels, past.labels]))
+            distorted = self.net.encode(self.augment(images))
+            with torch.no_grad():
+                targets = self.teacher(self.net, distorted)
+            views = self.net.forward_groups(distorted, images)
+            rivals = self.rivals(joined.labels)
+            drift = sum(divergence(logits, targets, rivals, temperature) for logits in views) / 2
+            losses = self.step(
+                {
+                    "labels": self.cross_entropy(views[0], joined),
+                    "distill": weight * temperature**2 * drift,
+                }
+            )
+        return losses
+
+    def step(self, losses: Losses) -> Losses:
+        weights = trainable(self.net)
+        self.adam.descend(weights, gradients(total(losses), weights))
+        self.teacher.follow(self.net)
+        return detached(losses)
+
+    def forward(self, images: Tensor, task: int | None = None) -> Tensor:
+        with evaluating(self.net):
+            return self.within(self.teacher(self.net, images, student_share=0.5), task)

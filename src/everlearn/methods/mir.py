@@ -1,0 +1,84 @@
+"""Aljundi et al., "Online continual learning with maximally interfered retrieval", 2019."""
+
+from dataclasses import replace
+from typing import Self
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from everlearn.core.batch import Batch
+from everlearn.core.errors import InputError
+from everlearn.core.state import Counter
+from everlearn.learner.base import Losses, Setup
+from everlearn.learner.gradients import Gradients, descend, gradients, trainable
+from everlearn.learner.sgd import MemorySize
+from everlearn.learner.snapshots import keeping
+from everlearn.memory.reservoir import Reservoir
+from everlearn.memory.ring import Ring
+from everlearn.methods.er import Er
+from everlearn.methods.registry import register
+
+
+@register("mir")
+class Mir(Er):
+    """Experience replay of the images that the coming step would harm most."""
+
+    class Config(Er.Config):
+        updates: PositiveInt = 3
+        candidates: NonNegativeInt = 50
+        """Images drawn from memory and scored, of which `replay_size` are replayed."""
+        memory_per_task: MemorySize | None = None
+        """Keep this many images of each task in a ring, instead of the reservoir."""
+
+        @model_validator(mode="after")
+        def _consistent(self) -> Self:
+            if self.candidates < self.replay_size:
+                raise ValueError("method.candidates must be at least method.replay_size.")
+            resized = self.memory_size != type(self).model_fields["memory_size"].default
+            if resized and self.memory_per_task is not None:
+                raise ValueError("Set method.memory_size or method.memory_per_task, not both.")
+            return self
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.writes_before_task = Counter()
+
+    def build_memory(self) -> Ring | Reservoir:
+        if self.config.memory_per_task is None:
+            return super().build_memory()
+        if self.setup.scenario == "task-free":
+            raise InputError("A task-free stream has no memory_per_task. Set method.memory_size.")
+        return self.ring(self.config.memory_per_task)
+
+    def rehearse(self, batch: Batch) -> Losses:
+        weights, stream = trainable(self.net), self.net.encode(batch.images)
+        slots = self.memory.filled() if batch.task is None else self._slots_of_earlier_tasks()
+        for _ in self.updates(batch):
+            stream_loss = self.cross_entropy(self.net(stream), batch)
+            slopes = gradients(stream_loss, weights)
+            drawn = self.memory.draw(self.config.candidates, slots)
+            past = self.most_interfered(replace(drawn, images=self.augment(drawn.images)), slopes)
+            # Both gradients are taken at the same weights, so this is one step on their sum.
+            losses = self.step({"replay": self.cross_entropy(self.net(past.images), past)})
+            descend(weights, slopes, self.config.lr)
+        return {"stream": stream_loss.detach(), **losses}
+
+    @torch.no_grad()
+    def most_interfered(self, candidates: Batch, slopes: Gradients) -> Batch:
+        """The candidates whose loss would rise most after a step down `slopes`."""
+        if len(candidates) <= self.config.replay_size:
+            return candidates
+        images = self.net.encode(candidates.images)
+        with keeping(0, self.net):
+            before = self.image_losses(self.net(images), candidates)
+        with keeping(0, self.net):
+            descend(trainable(self.net), slopes, self.config.lr)
+            after = self.image_losses(self.net(images), candidates)
+        return candidates[(after - before).topk(self.config.replay_size).indices]
+
+    def end_task(self, task: int) -> None:
+        self.writes_before_task.value = self.memory.writes.value
+
+    def _slots_of_earlier_tasks(self) -> list[int]:
+        serials, last = self.memory.serials.values, self.writes_before_task.value
+        return [slot for slot in self.memory.filled() if serials[slot] <= last]
