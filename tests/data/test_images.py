@@ -79,6 +79,12 @@ def test_sixteen_bit_grey_equals_its_eight_bit_twin(format):
         assert distance(decode(encoded(Image.fromarray(twin), format)), np.dstack([ramp] * 3)) == 0
 
 
+def test_a_damaged_colour_profile_or_exif_block_does_not_lose_the_picture():
+    image = Image.fromarray(SCENE).convert("CMYK")
+    data = encoded(image, "JPEG", icc_profile=b"junk", exif=b"Exif\0\0junk")
+    assert distance(decode(data), SCENE) < 3
+
+
 def test_transparency_shows_white():
     palette = Image.new("P", (2, 2), 0)
     assert decode(encoded(palette, "GIF", transparency=0)).getpixel((0, 0)) == (255, 255, 255)

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -14,7 +15,7 @@ _SYSTEM_NAMES = {
 }
 
 
-class File(Protocol):
+class File(Hashable, Protocol):
     """Picklable, and readable from several threads."""
 
     @property

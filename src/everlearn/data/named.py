@@ -1,6 +1,7 @@
 """Data sets by name: where each is published, and fetching it once."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,14 +132,15 @@ def _transfer(url: str, scratch: Path, md5: str) -> str | None:
     import pooch
     import requests
 
-    with progress_bar(f"Downloading {url.rpartition('/')[2]}") as update:
+    print(f"Downloading {url}", file=sys.stderr)
+    with progress_bar(url.rpartition("/")[2]) as update:
         download = pooch.HTTPDownloader(
             progressbar=_PoochBar(update), chunk_size=2**18, timeout=_TIMEOUT_SECONDS
         )
         try:
             download(url, str(scratch), None)
         except requests.HTTPError as error:
-            return f"the server answered {error.response.status_code}"
+            return f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
         except requests.exceptions.ChunkedEncodingError:
             return "the transfer was cut off"
         except requests.RequestException:

@@ -17,12 +17,12 @@ _FRAME = re.compile(r"(?:^|/)s(\d+)/o([1-9]|[1-4]\d|50)/C_\d+_\d+_(\d+)\.png$")
 
 def read_core50(tree: Tree) -> Source | None:
     matches = (match for key in tree.files if (match := _FRAME.search(key)))
-    frames = sorted((*map(int, match.groups()), match.string) for match in matches)
+    frames = sorted((int(m[1]), int(m[2]), int(m[3]), m.string) for m in matches)
     if not frames:
         return None
     train: list[Item] = []
     test: list[Item] = []
     for session, thing, _, key in frames:
         split = test if session in _TEST_SESSIONS else train
-        split.append(file_item(tree.files[str(key)], _NAMES[int(thing) - 1]))
+        split.append(file_item(tree.files[key], _NAMES[thing - 1]))
     return gather(train, test, _NAMES)
