@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from everlearn.learner.sgd import SgdLearner as SgdLearner
     from everlearn.methods.registry import build_learner as build_learner
     from everlearn.methods.registry import register as register
+    from everlearn.reports.report import report as report
 
 # The public interface. Each name is imported on first use, because torch takes seconds to load.
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "check_method": "learner.contract",
     "load_learner": "experiments.runner",
     "register": "methods.registry",
+    "report": "reports.report",
     "run": "experiments.runner",
 }
 

@@ -8,6 +8,7 @@ import everlearn
 from everlearn.cli.demo import demo
 from everlearn.cli.methods import methods
 from everlearn.cli.presets import presets
+from everlearn.cli.report import report
 from everlearn.cli.run import run
 
 app = typer.Typer(
@@ -37,5 +38,6 @@ def _everlearn(
 
 app.command()(demo)
 app.command()(run)
+app.command()(report)
 app.command()(methods)
 app.command()(presets)

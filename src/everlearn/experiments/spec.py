@@ -14,6 +14,7 @@ from everlearn.core.engine import Engine
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.settings import Settings
 from everlearn.data.config import DataConfig, ScenarioConfig
+from everlearn.experiments.keys import EXECUTION_KEYS, flatten
 from everlearn.learner.base import Learner, Setup
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
@@ -37,10 +38,12 @@ class RunConfig(Settings):
     """CPU threads. Unset: PyTorch's choice. Results are bit-identical only at equal counts."""
     checkpoint_seconds: NonNegativeFloat = 60.0
     """Longest time between checkpoints."""
+    tensorboard: bool = False
+    """Log losses and accuracies for TensorBoard, in the run's folder."""
+    record_embeddings: bool = False
+    """Save embeddings after each task, for the report's t-SNE."""
 
 
-# These say where and how a run executes, not what it computes, so they may change on a resume.
-EXECUTION_KEYS = ("run.device", "run.engine", "run.threads", "run.checkpoint_seconds")
 _PATH_KEYS = ("data.source", "data.split_lists", "model.encoder_weights")
 
 
@@ -108,17 +111,6 @@ class Spec:
             for key in keys
             if mine[key] != theirs[key] and not _same_path(key, mine[key], theirs[key])
         ]
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted keys."""
-    flat = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = str(value) if isinstance(value, Path) else value
-    return flat
 
 
 def _by_section(values: Mapping[str, Any], learner: type[Learner]) -> dict[str, dict[str, Any]]:

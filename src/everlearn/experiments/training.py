@@ -14,7 +14,9 @@ from everlearn.core.layout import Layout
 from everlearn.data.scenarios import Step, Stream
 from everlearn.data.tasks import Tasks
 from everlearn.experiments import machine
+from everlearn.experiments.board import Board
 from everlearn.experiments.display import Display
+from everlearn.experiments.embeddings import record_embeddings
 from everlearn.experiments.evaluation import Evaluator
 from everlearn.experiments.folder import RunFolder
 from everlearn.experiments.metrics import Evaluation, mean
@@ -55,6 +57,7 @@ class Training:
         learner, self.position = self._start_or_resume()
         self.learner = learner.to(device)
         self.evaluator = Evaluator(self.learner, tasks, device, self._save_if_needed)
+        self.board = Board(folder.path, self.spec.run.tensorboard, self.position.images)
         self.stop = StopRequest()
         self.saved_at = time.monotonic()
         self.saved_step = self.position.step if folder.checkpoint_file.exists() else None
@@ -67,7 +70,7 @@ class Training:
         if position.step:
             self.display.note(f"Resuming at batch {position.step} of {len(self.stream)}.")
         try:
-            with self.stop:
+            with self.board, self.stop:
                 self._save()
                 self._evaluate_if_due()
                 for step in self.stream.steps(position.step):
@@ -117,6 +120,7 @@ class Training:
         for name, value in values.items():
             if not math.isfinite(value):
                 raise FloatingPointError(f"the {name} loss is")
+        self.board.add_losses(position.images, values)
         if position.step % _LOG_LOSSES_EVERY == 0:
             self.folder.log("losses", step=position.step, images=position.images, losses=values)
         every = self.spec.run.evaluate_every if batch.phase == "online" else None
@@ -145,6 +149,11 @@ class Training:
         if point is None:
             return
         point["accuracy"], point["task_accuracy"] = self.evaluator.accuracies(point["task"])
+        if point["ends_task"] and self.spec.run.record_embeddings:
+            recorded = record_embeddings(self.folder.path, self.evaluator, point["task"])
+            if not recorded and not any(past["ends_task"] for past in self.position.curve):
+                self.display.warn(f"{self.learner.name} gives no embeddings to record.")
+        self.board.add_evaluation(point)
         self.position.curve.append(point)
         self.position.due = None
         self.folder.log("evaluation", step=self.position.step, **point)
@@ -181,5 +190,6 @@ class Training:
             "layout": self.learner.layout.task_sizes,
             "position": asdict(position),
         }
+        self.board.flush()  # what precedes a checkpoint is never logged again
         self.folder.save_checkpoint(state, notes)
         self.saved_step = position.step

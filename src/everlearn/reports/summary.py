@@ -1,57 +1,61 @@
-"""The tables that end a run and the demo."""
+"""The tables that end a run, a sweep and a report."""
 
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from everlearn.experiments.results import Results
-from everlearn.reports.terminal import print_table
-
-_METRICS = {"acc": "ACC", "fm": "FM", "la": "LA", "bwt": "BWT"}
-_LEGEND = (
-    "ACC: final accuracy. FM: forgetting. LA: accuracy just after learning. "
-    "BWT: backward transfer. All in percent."
-)
+from everlearn.reports import tables
+from everlearn.reports.comparison import Comparison, compare, summarise
+from everlearn.reports.runs import Found, Run
+from everlearn.reports.terminal import columns_that_fit, print_table, print_text
 
 
 def print_run(results: Results) -> None:
-    matrix, metrics = results["accuracy_matrix"], results["metrics"]
-    rows = [
-        [
-            str(task + 1),
-            textwrap.shorten(", ".join(names), 60, placeholder=" …"),
-            _percent(matrix[task][task]),
-            _percent(matrix[-1][task]),
-        ]
-        for task, names in enumerate(results["tasks"])
-    ]
+    run = Run.of(results, Path("results.json"))
+    protocol = compare(Found([run])).protocols[0]
+    rows = []
+    for task, names in enumerate(run.tasks):
+        scores = (run.accuracy_matrix[task][task], run.accuracy_matrix[-1][task])
+        classes = textwrap.shorten(", ".join(names), 60, placeholder=" …")
+        rows.append([str(task + 1), classes, *(tables.percent(summarise([s])) for s in scores)])
     print_table(["Task", "Classes", "Just learned", "At the end"], rows, numbers_from=2)
     print()
-    print_comparison([results])
-    if results["spec"]["scenario"]["name"] in ("class-incremental", "task-free"):
-        print(f"With the task given at test time: {_percent(metrics['task_acc'])}")
-    if metrics["anytime_acc"] is not None:
-        print(f"Anytime accuracy: {_percent(metrics['anytime_acc'])}")
-        print(f"Worst-case accuracy: {_percent(metrics['worst_case_acc'])}")
-    if results["spec"]["scenario"]["pretrain_epochs"]:
-        print("Task 1 was pre-trained on, and is left out of these averages.")
-    if results["data"]["evaluated_on"] == "validation":
-        print("Measured on validation images; the test set was not used.")
+    _print(tables.leaderboard(protocol, ("acc", "fm", "la", "bwt", *tables.COSTS)))
+    extras = tables.leaderboard(protocol, ("task_acc", "anytime_acc", "worst_case_acc"))
+    for column, cell in zip(extras.columns[2:], extras.rows[0][1][2:], strict=True):
+        print_text(f"{column.title}: {cell.text} ({column.meaning}).")
+    print_text(tables.describe(protocol))
 
 
-def print_comparison(runs: Sequence[Results]) -> None:
-    rows = [
-        [
-            results["spec"]["method"]["name"],
-            *(_percent(results["metrics"][key]) for key in _METRICS),
-            f"{results['cost']['train_seconds']:.1f}",
-            f"{results['cost']['train_flops'] / 1e9:,.1f}",
-            f"{results['cost']['state_bytes'] / 1e6:,.1f}",
-        ]
-        for results in runs
-    ]
-    print_table(["Method", *_METRICS.values(), "Seconds", "GFLOP", "State MB"], rows, 1)
-    print(_LEGEND)
+def print_comparison(comparison: Comparison) -> None:
+    for place, protocol in enumerate(comparison.protocols):
+        if place:
+            print()
+        print_text(protocol.title, bold=True)
+        print_text(tables.describe(protocol))
+        leaderboard, *published = tables.protocol_tables(protocol)
+        print()
+        _print(leaderboard)
+        for table in published:
+            _heading(table.title)
+            _print(table)
+        if sentences := tables.departures(protocol):
+            _heading("Departures from the published settings")
+            for sentence in sentences:
+                print_text(f"- {sentence}")
 
 
-def _percent(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
+def _heading(text: str) -> None:
+    print()
+    print_text(text, bold=True)
+
+
+def _print(table: tables.Table) -> None:
+    rows: list[Sequence[str]] = [[cell.text for cell in cells] for _, cells in table.rows]
+    count = columns_that_fit(table.header, rows, at_least=5)
+    print_table(table.header[:count], [row[:count] for row in rows], numbers_from=1)
+    for note in table.notes:
+        print_text(note)
+    if hidden := table.header[count:]:
+        print_text(f"A wider window also shows: {', '.join(hidden)}.")

@@ -1,0 +1,135 @@
+"""A report as LaTeX. The file compiles alone, and gives only its tables to an `\\input`."""
+
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
+
+from everlearn.core.text import printable
+from everlearn.reports.comparison import Comparison, Protocol
+from everlearn.reports.tables import Table, departures, describe, protocol_tables
+
+_ROWS_PER_TABLE = 35  # a float cannot break across pages
+
+_SPECIAL = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*-'"},  # optional arguments and ligatures
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "†": r"\textdagger{}",
+}
+
+_OPENING = r"""% Compile this file alone, or \input it into a paper (with booktabs, graphicx).
+% pdfLaTeX shows text in other scripts as code points. LuaLaTeX and XeLaTeX set it in
+% \everlearnfont, which you may define first.
+\expandafter\ifx\csname @nodocument\endcsname\relax\else
+  \documentclass{article}
+  \usepackage[margin=2cm]{geometry}
+  \usepackage{booktabs,graphicx}
+  \def\everlearnalone{}
+  FONTS
+  \csname fi\endcsname\begin{document}\csname iftrue\endcsname
+\fi
+\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
+\providecommand{\resizebox}[3]{#3}
+\providecommand{\everlearnfont}{}
+\providecommand{\everlearntext}[3]{{\ifdefined\Umathcode
+  \iffontchar\font"#2 \else\everlearnfont\fi\iffontchar\font"#2 #1\else#3\fi\else#3\fi}}
+"""
+
+_FONTS = r"""\ifdefined\Umathcode
+    \usepackage{fontspec}
+    \makeatletter
+    \@for\name:={Noto Sans CJK JP,IPAexGothic,Hiragino Sans,Yu Gothic,DejaVu Sans}\do{%
+      \ifdefined\everlearnfont\else
+        \expandafter\IfFontExistsTF\expandafter{\name}{\edef\everlearnfont{\noexpand\fontspec{\name}}}{}%
+      \fi}
+    \makeatother
+  \fi"""
+
+_ONLY_ALONE = r"\ifdefined\everlearnalone\else\expandafter\endinput\fi"
+
+
+def to_latex(comparison: Comparison) -> str:
+    lines = []
+    for protocol in comparison.protocols:
+        lines += _tables(protocol)
+    lines += [_ONLY_ALONE, r"\clearpage\raggedright"]
+    for protocol in comparison.protocols:
+        lines += _lists(protocol)
+    lines += [f"\n{escape(warning)}" for warning in comparison.warnings]
+    body = "\n".join([*lines, r"\end{document}", ""])
+    return _OPENING.replace("FONTS", _FONTS if r"\everlearntext" in body else "%") + body
+
+
+def escape(text: str) -> str:
+    parts = []
+    for portable, group in groupby(unicodedata.normalize("NFC", printable(text)), _is_portable):
+        chars = "".join(group)
+        if portable:
+            parts += [_SPECIAL.get(char, char) for char in chars]
+        else:
+            codes = " ".join(f"U+{ord(char):04X}" for char in chars)
+            parts.append(rf"\everlearntext{{{chars}}}{{{ord(chars[0]):X}}}{{[{codes}]}}")
+    return "".join(parts)
+
+
+def _is_portable(char: str) -> bool:
+    """Whether every engine can set the character in its default font."""
+    base, *accents = unicodedata.normalize("NFD", char)
+    accented = char < "\u0180" and base.isascii() and "\u0328" not in accents  # no ogonek
+    return accented or char in _SPECIAL or char in "ßæÆøØœŒłŁ–—‘’“”…"
+
+
+def _tables(protocol: Protocol) -> Iterator[str]:
+    for table in protocol_tables(protocol):
+        caption = f"{table.title}: {protocol.title}. {describe(protocol)}"
+        for start in range(0, len(table.rows), _ROWS_PER_TABLE):
+            yield from _float(table, start, caption)
+            if start:
+                yield r"\clearpage"
+    yield r"\ifdefined\everlearnalone\clearpage\fi"
+
+
+def _float(table: Table, start: int, caption: str) -> Iterator[str]:
+    yield r"\begin{table}[htbp]\centering"
+    caption = escape(caption).replace(r"\everlearntext", r"\protect\everlearntext")
+    yield rf"\caption[{table.title.split()[0]}]{{{caption}}}\smallskip"
+    yield rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}"
+    yield r"\toprule"
+    yield " & ".join(table.header) + r" \\"
+    yield r"\midrule"
+    for _, (name, *numbers) in table.rows[start : start + _ROWS_PER_TABLE]:
+        texts = [_number(cell.text, cell.best) for cell in numbers]
+        yield " & ".join([escape(name.text), *texts]) + r" \\"
+    yield r"\bottomrule"
+    yield r"\end{tabular}}"
+    yield r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
+    if table.notes:
+        yield rf"\par\smallskip{{\footnotesize\raggedright {escape(' '.join(table.notes))}\par}}"
+    yield r"\end{table}"
+
+
+def _number(text: str, best: bool) -> str:
+    text = "--" if text == "-" else escape(text).replace("{-}", "$-$")
+    return rf"\textbf{{{text}}}" if best else text
+
+
+def _lists(protocol: Protocol) -> Iterator[str]:
+    lists = {"Departures from the published settings": ("itemize", departures(protocol))}
+    for seed, tasks in protocol.class_orders().items():
+        title = f"Tasks{', ' * bool(seed)}{seed.lower()}"
+        lists[title] = "enumerate", [", ".join(names) for names in tasks]
+    yield rf"\section*{{{escape(protocol.title)}}}"
+    for title, (kind, items) in lists.items():
+        if items:
+            yield rf"\subsection*{{{escape(title)}}}\begin{{{kind}}}"
+            yield from (rf"\item {escape(item)}" for item in items)
+            yield rf"\end{{{kind}}}"

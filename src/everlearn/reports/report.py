@@ -1,0 +1,74 @@
+"""From folders of runs to a table, a document or plots."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from everlearn.core.errors import InputError
+from everlearn.core.files import write_text
+from everlearn.reports.comparison import Comparison, compare
+from everlearn.reports.latex import to_latex
+from everlearn.reports.markdown import to_markdown
+from everlearn.reports.records import records, to_csv
+from everlearn.reports.runs import find_runs
+from everlearn.reports.summary import print_comparison
+from everlearn.reports.terminal import warn
+
+Folder = str | PathLike[str]
+
+_TEXT = {".md": to_markdown, ".csv": to_csv, ".tex": to_latex}
+_SYNONYMS = {".htm": ".html", ".markdown": ".md"}
+_SUFFIXES = (".html", *_TEXT, ".pdf", ".svg")
+
+
+def report(*folders: Folder | Iterable[Folder], out: Folder | None = None) -> list[dict[str, Any]]:
+    """Summarise the finished runs under `folders`, and return one record for each row.
+
+    The extension of `out` chooses what is written: a page (.html), tables (.md, .csv, .tex)
+    or plots (.pdf, .svg). The records have the CSV file's columns.
+    """
+    if out is not None:
+        check_output(Path(out))
+    comparison = read_comparison(*folders)
+    if out is not None:
+        write_report(comparison, Path(out))
+    return records(comparison)
+
+
+def print_report(folders: Folder | Iterable[Folder]) -> None:
+    print_comparison(read_comparison(folders))
+
+
+def read_comparison(*folders: Folder | Iterable[Folder]) -> Comparison:
+    groups = ([given] if isinstance(given, str | PathLike) else given for given in folders)
+    comparison = compare(find_runs([Path(folder) for group in groups for folder in group]))
+    for warning in comparison.warnings:
+        warn(warning)
+    return comparison
+
+
+def check_output(out: Path) -> str:
+    """The format that `out` asks for."""
+    suffix = _SYNONYMS.get(out.suffix.lower(), out.suffix.lower())
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name a file, such as {out / 'report.html'}.")
+    if suffix not in _SUFFIXES:
+        raise InputError(f"The name {out.name} must end in one of: {', '.join(_SUFFIXES)}.")
+    return suffix
+
+
+def write_report(comparison: Comparison, out: Path) -> list[Path]:
+    """Returns the files written, `out` first."""
+    suffix = check_output(out)
+    if suffix in _TEXT:
+        write_text(out, _TEXT[suffix](comparison))
+    elif suffix == ".html":
+        from everlearn.reports.page import to_html  # matplotlib takes a second to load
+
+        write_text(out, to_html(comparison))
+    else:
+        from everlearn.reports.plots.files import save_plots
+
+        return save_plots(comparison, out)
+    return [out]

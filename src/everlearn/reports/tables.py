@@ -1,0 +1,163 @@
+"""What a report says about one protocol, as plain text that each format then escapes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from everlearn.reports.comparison import PRETRAINED, Protocol, Row, Stat
+
+MISSING = "-"
+
+
+def metric_prefix(value: float, unit: str = "") -> str:
+    """Three significant digits, as in `30.9 G`."""
+    value = float(f"{value:.3g}")
+    for prefix in ("", "k", "M", "G", "T", "P", "E"):  # noqa: B007
+        if abs(value) < 1000:
+            break
+        value /= 1000
+    return f"{value:.3g} {prefix}{unit}".strip()
+
+
+def percent(stat: Stat | None) -> str:
+    if stat is None:
+        return MISSING
+    return f"{stat.mean:z.2f}" + ("" if stat.std is None else f" ± {stat.std:.2f}")
+
+
+class Column(NamedTuple):
+    title: str
+    meaning: str = ""
+    cost: Callable[[float], str] | None = None
+    """How a cost's mean is written. A metric is written as mean ± standard deviation."""
+    lower_is_better: bool = False
+
+
+COLUMNS = {
+    "acc": Column("ACC", "final accuracy, averaged over tasks"),
+    "fm": Column("FM", "forgetting, from each task's best to its last", lower_is_better=True),
+    "la": Column("LA", "accuracy on each task just after learning it"),
+    "bwt": Column("BWT", "backward transfer"),
+    "task_acc": Column("Task given", "ACC when only the image's own task's classes compete"),
+    "anytime_acc": Column("Anytime", "accuracy averaged along the stream"),
+    "min_acc": Column("Lowest", "each earlier task's lowest accuracy since it was learned"),
+    "worst_case_acc": Column("Worst case", "the same lowest accuracies, with the last task's"),
+    "train_flops": Column("FLOPs", "of training", metric_prefix, True),
+    "state_bytes": Column(
+        "State", "weights and memory", lambda size: metric_prefix(size, "B"), True
+    ),
+    "train_seconds": Column("Seconds", "of training", lambda time: f"{time:,.1f}", True),
+    "parameters": Column("Parameters", "frozen ones too", metric_prefix, True),
+}
+COSTS = ("train_flops", "state_bytes", "train_seconds")
+BRIEF = ("acc", "fm", "la", "anytime_acc", *COSTS)
+FULL = tuple(key for key in COLUMNS if key != "min_acc")
+
+
+class Cell(NamedTuple):
+    text: str
+    value: float | None = None
+    """For sorting."""
+    best: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the row, and the others hold numbers."""
+
+    title: str
+    columns: list[Column]
+    rows: list[tuple[Row, list[Cell]]]
+    notes: list[str]
+
+    @property
+    def header(self) -> list[str]:
+        return [column.title for column in self.columns]
+
+
+def protocol_tables(protocol: Protocol, keys: Sequence[str] = BRIEF) -> list[Table]:
+    """The leaderboard, then ours beside the figures of each published source."""
+    sources = dict.fromkeys(row.source for row in protocol.rows if row.published)
+    return [leaderboard(protocol, keys), *(_published(protocol, source) for source in sources)]
+
+
+def leaderboard(protocol: Protocol, keys: Sequence[str]) -> Table:
+    rows = protocol.rows
+    stats = {key: [row.stat(key) for row in rows] for key in keys}
+    if protocol.settings.get("scenario.name") not in ("class-incremental", "task-free"):
+        stats.pop("task_acc", None)  # it would repeat ACC
+    shown = [key for key in stats if key in ("acc", "fm", "la") or any(stats[key])]
+    cells = [_cells(COLUMNS[key], stats[key], rows) for key in shown]
+    columns = [COLUMNS[key] for key in shown]
+    meanings = "; ".join(f"{column.title}: {column.meaning}" for column in columns)
+    several = any(len(row.runs) > 1 for row in rows)
+    notes = [f"Percent{', mean ± standard deviation over seeds' * several}. {meanings}."]
+    if encoders := dict.fromkeys(row.encoder for row in rows if row.encoder):
+        notes.append(f"{PRETRAINED} Uses a pre-trained encoder: {', '.join(encoders)}.")
+    return Table(
+        "Leaderboard",
+        [Column("Method"), Column("Seeds"), *columns],
+        [
+            (row, [Cell(row.label), Cell(str(len(row.runs)), len(row.runs)), *rest])
+            for row, *rest in zip(rows, *cells, strict=True)
+        ],
+        notes,
+    )
+
+
+def describe(protocol: Protocol) -> str:
+    run, settings = protocol.runs[0], protocol.settings
+    train, held = run.data.get("train_images"), run.data.get("evaluation_images")
+    size, batch = settings.get("data.size"), settings.get("scenario.batch_size")
+    facts = [
+        f"{len(run.class_names)} classes",
+        isinstance(train, int) and f"{train:,} training images",
+        isinstance(held, int) and f"{held:,} {protocol.split} images",
+        size and f"{size}×{size} pixels",
+        batch and f"batches of {batch}",
+    ]
+    text = ", ".join(fact for fact in facts if fact) + "."
+    if protocol.first_scored_task:
+        text += " Task 1 was pre-trained on, and is left out of the averages."
+    return text
+
+
+def departures(protocol: Protocol) -> list[str]:
+    """Each departure once, after the rows it applies to unless that is all of them."""
+    names: dict[str, list[str]] = {}
+    for row in protocol.rows:
+        for departure in row.departures:
+            names.setdefault(departure, []).append(row.name)
+    return [
+        departure if len(rows) == len(protocol.rows) else f"{', '.join(rows)}: {departure}"
+        for departure, rows in sorted(names.items(), key=lambda pair: -len(pair[1]))
+    ]
+
+
+def _cells(column: Column, stats: Sequence[Stat | None], rows: Sequence[Row]) -> list[Cell]:
+    if column.cost is not None:
+        # A method that counts no FLOPs reports 0, which is not a measurement.
+        means = [stat.mean if stat and stat.mean else None for stat in stats]
+        return [Cell(MISSING if mean is None else column.cost(mean), mean) for mean in means]
+    defined = [stat.mean for stat in stats if stat]
+    best = (min if column.lower_is_better else max)(defined) if len(defined) > 1 else None
+    cells = []
+    for stat, row in zip(stats, rows, strict=True):
+        fewer = f" (n={stat.seeds})" if stat and stat.seeds != len(row.runs) else ""
+        mean = stat.mean if stat else None
+        cells.append(Cell(percent(stat) + fewer, mean, best is not None and mean == best))
+    return cells
+
+
+def _published(protocol: Protocol, source: str | None) -> Table:
+    rows = [row for row in protocol.rows if row.published and row.source == source]
+    keys = [key for key in COLUMNS if any(key in row.published for row in rows)]
+    columns = [Column("Method")]
+    for key in keys:
+        columns += [COLUMNS[key], COLUMNS[key]._replace(title="Published", meaning="")]
+    lines = []
+    for row in rows:
+        stats = [stat for key in keys for stat in (row.stat(key), row.published.get(key))]
+        cells = [Cell(percent(stat), stat.mean if stat else None) for stat in stats]
+        lines.append((row, [Cell(row.label), *cells]))
+    return Table(f"Ours beside {source or 'the published figures'}", columns, lines, [])
