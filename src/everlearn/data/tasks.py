@@ -1,5 +1,6 @@
 """From a data set to tasks: which classes, in what order, and which images train or evaluate."""
 
+import mmap
 import unicodedata
 from dataclasses import dataclass
 
@@ -29,7 +30,9 @@ class Part:
         return torch.from_numpy(self.output_of_label[self.split.labels[rows]])
 
     def images(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(self.split.images[rows]))
+        images = torch.from_numpy(np.ascontiguousarray(self.split.images[rows]))
+        _release_pages(self.split.images)
+        return images
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,15 @@ def split_into_tasks(
         Part(test_split, list(test_rows), output_of_label),
         [*dataset.warnings, *warnings],
     )
+
+
+def _release_pages(array: np.ndarray) -> None:
+    """Pages of a mapped file count toward the process's memory until they are handed back."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _kept_labels(dataset: Dataset, data: DataConfig) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from everlearn.core.settings import Settings
-from everlearn.experiments.recipes import load_recipe
+from everlearn.experiments.recipes import load_recipe, preset_path
 from everlearn.methods.registry import get_method
 
 
@@ -26,7 +26,7 @@ def describe_method(name: str) -> dict[str, Any]:
 
 
 def describe_preset(name: str) -> dict[str, Any]:
-    recipe = load_recipe(name)
+    recipe = load_recipe(preset_path(name))
     return {"name": name, "description": recipe.description, "settings": recipe.settings({})}
 
 

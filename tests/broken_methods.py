@@ -1,0 +1,76 @@
+"""Tiny learners that each break one part of the contract. New processes import them from here."""
+
+import torch
+from torch import nn
+
+from everlearn import Learner
+from everlearn.learner.gradients import descend, gradients
+from everlearn.nn.head import Head
+from everlearn.nn.network import standardise
+
+
+class Linear(Learner):
+    """Keeps the contract."""
+
+    rate = 0.01
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.head = Head(3 * setup.image_size**2, setup.seed)
+
+    def grow(self, layout):
+        super().grow(layout)
+        self.head.grow(layout.classes)
+
+    def forward(self, images, task=None):
+        return self.within(self.head(standardise(images).flatten(1)), task)
+
+    def observe(self, batch):
+        loss = self.cross_entropy(Linear.forward(self, batch.images), batch)
+        weights = list(self.head.parameters())
+        descend(weights, gradients(loss, weights), self.rate)
+        return {"stream": loss.detach()}
+
+
+class StopsLearning(Linear):
+    def end_task(self, task):
+        self.rate = -0.01 if task == 2 else self.rate
+
+
+class HiddenCounter(Linear):
+    def observe(self, batch):
+        self.rate *= 0.99
+        return super().observe(batch)
+
+
+class HiddenTensor(Linear):
+    def end_task(self, task):
+        self.kept = {"weights": [self.head.weight.detach().clone()]}
+
+
+class GlobalRandomness(Linear):
+    def observe(self, batch):
+        return super().observe(batch[torch.randperm(len(batch))])
+
+
+class LearnsFromEvaluation(Linear):
+    def forward(self, images, task=None):
+        self.head.bias.data += 1e-6
+        return super().forward(images, task)
+
+
+class NeedsCompanions(Linear):
+    def forward(self, images, task=None):
+        return super().forward(images, task) + len(images)
+
+
+class ReplacesItsHead(Linear):
+    def grow(self, layout):
+        super().grow(layout)
+        self.head.weight = nn.Parameter(self.head.weight.detach())
+
+
+class ForgetsOnGrowth(Linear):
+    def grow(self, layout):
+        super().grow(layout)
+        self.head.weight.data *= 0.5

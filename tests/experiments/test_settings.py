@@ -1,0 +1,86 @@
+import pytest
+
+import everlearn
+from everlearn import InputError
+from everlearn.cli.options import parse_assignments
+from everlearn.experiments.recipes import load_recipe
+from everlearn.experiments.spec import Spec
+
+
+def test_later_wins_defaults_preset_file_command_line(tmp_path):
+    file = tmp_path / "mine.toml"
+    text = (
+        'extends = "laptop"\r\n[model]\r\nwidth = 12\r\nnorm = "gn"\r\n[for.joint]\r\nmethod.lr = 1'
+    )
+    file.write_text(text, encoding="utf-8-sig")  # as Notepad saves it
+    spec = load_recipe(file).spec({"model.norm": "ln"})
+    assert (spec.method.lr, spec.data.classes, spec.model.width, spec.model.norm) == (
+        0.03,
+        25,
+        12,
+        "ln",
+    )
+    assert load_recipe(file).spec({"method.name": "joint"}).method.lr == 1
+
+
+def test_the_papers_encoder_is_for_mufan_alone():
+    recipe = load_recipe("split-cifar100")
+    assert recipe.spec({}).model.encoder == "tf_efficientnet_lite0"
+    assert recipe.spec({"method.name": "er-ring"}).model.encoder is None
+
+
+def test_a_written_spec_resolves_to_itself(tmp_path):
+    settings = {"data.source": "ひ", "model.encoder": None, "scenario.class_order": ["b", "a"]}
+    spec = Spec.resolve(settings)
+    (tmp_path / "spec.toml").write_text(spec.to_toml(), encoding="utf-8")
+    assert load_recipe(tmp_path / "spec.toml").spec({}) == spec
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.widht": 3}, "Did you mean 'model.width'"),
+        ({"lr": 1}, "Did you mean 'method.lr'"),
+        ({"method.name": "mufn"}, "Did you mean 'mufan'"),
+        ({"method.lr": -1}, r"method.lr=-1: input should be greater than 0"),
+        ({"method.lr": float("nan")}, "method.lr=nan"),
+        ({"model.width": "wide"}, "model.width='wide'"),
+        ({"scenario.name": "online"}, "'task-free' or 'blurry'"),
+        ({"method.name": "er-ring", "scenario.name": "task-free"}, "cannot run in the task-free"),
+        ({"run.precision": "bfloat16", "run.device": "cpu"}, "needs a CUDA device"),
+        ({"run.device": "tpu"}, "no device 'tpu'"),
+        ({"data.source": "other"}, "data.source is given twice"),
+    ],
+    ids=str,
+)
+def test_bad_settings_are_refused_before_any_data_is_read(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        everlearn.run(data=tmp_path / "absent", settings=settings, out=tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"[model\n", "not valid TOML.*line 1"),
+        (b"\xff\xfe[\x00", "not UTF-8"),
+        (b"format_version = 2", "format version 2"),
+        (b'extends = "laptp"', "Did you mean 'laptop'"),
+        (b"[for.mufn]\nmethod.lr = 1", "Did you mean 'mufan'"),
+        (b"for = 1", "must be a table"),
+        (b"#" * 2_000_000, "larger than 1 MB"),
+    ],
+    ids=range(7),
+)
+def test_bad_files_are_refused(tmp_path, content, message):
+    (tmp_path / "bad.toml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        load_recipe(tmp_path / "bad.toml")
+
+
+def test_values_as_people_type_them():
+    typed = ["a=1e-3", "b = true", "c=bn+in", "d=[1, 2]", "e=[cat,dog]", "f=2024-01-01", "g=x=y"]
+    values = [1e-3, True, "bn+in", [1, 2], ["cat", "dog"], "2024-01-01", "x=y"]
+    assert list(parse_assignments(typed).values()) == values
+    with pytest.raises(InputError, match="KEY=VALUE"):
+        parse_assignments(["model.width"])

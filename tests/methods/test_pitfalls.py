@@ -1,0 +1,108 @@
+"""Faults that comparable libraries have had, ruled out for every method."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+
+from everlearn import Batch, InputError, Layout, build_learner
+from everlearn.core.flops import counting
+from everlearn.learner.easy_stream import easy_images
+from everlearn.methods.registry import get_method, method_names
+
+SMALL = tomllib.loads(Path(__file__).with_name("contract_sizes.toml").read_text())
+MEMORY_KEYS = {"memory_size", "memory_per_task"}
+WITH_MEMORY = [
+    name for name in method_names() if MEMORY_KEYS & {*get_method(name).Config.model_fields}
+]
+
+
+def small(name, **method):
+    sizes, kind = SMALL.get(name, {}), get_method(name)
+    method = {key: value for key, value in method.items() if key in kind.Config.model_fields}
+    return build_learner(
+        name,
+        kind.scenarios[0],
+        method=sizes.get("method", {}) | method,
+        model={"width": 4} | sizes.get("model", {}),
+        image_size=sizes.get("image_size", 16),
+    )
+
+
+def batch_of(learner, labels, task, step=0, **extra):
+    labels = torch.tensor(labels)
+    images = easy_images(labels, learner.setup.image_size, step)
+    return Batch(images, labels, task, progress=0.5, **extra)
+
+
+def reloaded(learner):
+    return learner.restore(learner.config, learner.setup, learner.layout, learner.state_dict())
+
+
+@pytest.mark.parametrize("name", method_names())
+def test_growing_by_two_one_and_three_classes_with_a_reload_between(name):
+    learner = reloaded(small(name))  # even a learner with no class can be saved
+    for task, labels in enumerate([[0, 1], [2], [3, 4, 5]]):
+        learner.grow(Layout((2, 1, 3)[: task + 1]))
+        batch = batch_of(learner, labels, task)
+        with torch.no_grad():
+            before = learner(batch.images, task)  # of classes never seen
+        assert before.shape == (len(labels), labels[-1] + 1)
+        assert not before.isnan().any()
+        assert all(loss.isfinite() for loss in learner.observe(batch).values())
+        learner.end_task(task)
+        learner = reloaded(learner)
+    with torch.no_grad():
+        assert (learner(batch.images, 2) != before)[:, 3:].all()
+        with pytest.raises(InputError, match="no task 3"):
+            learner(batch.images, 3)
+
+
+@pytest.mark.parametrize("name", WITH_MEMORY)
+@pytest.mark.parametrize("capacity", [0, 1])
+def test_memories_of_none_and_one(name, capacity):
+    learner = small(name, **dict.fromkeys(MEMORY_KEYS, capacity))
+    learner.grow(Layout((2, 2, 2)))
+    for task in range(3):
+        losses = learner.observe(batch_of(learner, [2 * task, 2 * task + 1], task))
+        learner.end_task(task)
+        assert all(loss.isfinite() for loss in losses.values())
+    assert all(tensor.isfinite().all() for tensor in learner.state_dict().values())
+
+
+@pytest.mark.parametrize("name", WITH_MEMORY)
+def test_work_and_state_stop_growing_once_the_memory_is_full(name):
+    learner = small(name, **dict.fromkeys(MEMORY_KEYS, 4))
+    learner.grow(Layout((2, 2)))
+    work, size = [], []
+    for step in range(12):
+        task = min(step // 2, 1)
+        with counting() as tally:
+            learner.observe(batch_of(learner, [2 * task, 2 * task + 1] * 2, task, step))
+        if step == 1:
+            learner.end_task(0)
+        work.append(tally.flops)
+        size.append(sum(tensor.nbytes for tensor in learner.state_dict().values()))
+    assert 0 < min(work[8:]) <= max(work[4:8])
+    assert size[-1] == size[4]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("name", ["mufan", "er-ring"])
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_an_update_on_cuda_never_waits_for_the_device(name, bfloat16):
+    learner = small(name).cuda()
+    learner.grow(Layout((2, 2, 2)))
+    for task in (0, 1, 2, 2):
+        batch = batch_of(learner, [2 * task, 2 * task + 1] * 5, task).to(torch.device("cuda"))
+        warmed_up = bool(learner.memory.of_task(task))
+        torch.cuda.set_sync_debug_mode("error" if warmed_up else "default")
+        try:
+            with torch.autocast("cuda", torch.bfloat16, enabled=bfloat16, cache_enabled=False):
+                losses = learner.observe(batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        if task < 2:
+            learner.end_task(task)
+    assert all(loss.isfinite() for loss in losses.values())

@@ -1,0 +1,97 @@
+"""The docs name what exists, and their examples run."""
+
+import importlib.metadata
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from everlearn.cli.options import parse_assignments
+from everlearn.data.config import DataConfig, ScenarioConfig
+from everlearn.experiments.recipes import load_recipe
+from everlearn.experiments.spec import RunConfig
+from everlearn.methods import registry
+from everlearn.nn.config import ModelConfig
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
+
+
+def test_links_lead_somewhere_and_every_page_is_linked():
+    linked = {
+        (page.parent / link).resolve()
+        for page in PAGES
+        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", read(page))
+    }
+    assert [path for path in linked if not path.exists()] == []
+    assert set(PAGES[1:]) - linked == set()
+
+
+@pytest.mark.parametrize("name", registry.method_names())
+def test_each_method_has_a_page_with_all_its_settings(name):
+    page = read(f"docs/methods/{name}.md")
+    for heading in ("Run it", "Settings", "Departures from the paper"):
+        assert f"\n## {heading}\n" in page
+    keys = registry.get_method(name).Config.model_fields
+    assert [key for key in keys if f"`method.{key}`" not in page] == []
+
+
+def test_every_other_setting_is_documented():
+    kinds = {"data": DataConfig, "scenario": ScenarioConfig, "model": ModelConfig, "run": RunConfig}
+    keys = [f"{section}.{key}" for section, kind in kinds.items() for key in kind.model_fields]
+    assert [key for key in keys if f"`{key}`" not in read("docs/settings.md")] == []
+
+
+def test_every_run_command_resolves():
+    flags = {"--method": "method.name", "--data": "data.source", "--scenario": "scenario.name"}
+    flags |= {"--tasks": "scenario.tasks", "--seed": "run.seed", "--device": "run.device"}
+    text = "\n".join(map(read, PAGES)).replace("\\\n", " ")
+    commands = re.findall(r"^everlearn run (.*)", text, re.MULTILINE)
+    assert len(commands) > 24
+    for words in (shlex.split(command, comments=True) for command in commands):
+        preset = None if words[0].startswith("--") else words.pop(0)
+        pairs = [pair for pair in zip(words[::2], words[1::2], strict=True) if pair[0] != "--out"]
+        typed = [value if flag == "--set" else f"{flags[flag]}={value}" for flag, value in pairs]
+        load_recipe(preset).spec(parse_assignments(typed))
+
+
+@pytest.mark.parametrize("page", ["docs/running.md", "docs/adding-a-method.md"])
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = blocks(page, "python")
+    names = {}
+    exec(example, names)
+    assert names["learner"].layout.classes > 0
+
+
+def test_the_settings_file_example_resolves(tmp_path):
+    (tmp_path / "mine.toml").write_text(blocks("docs/settings.md", "toml")[0])
+    assert load_recipe(tmp_path / "mine.toml").spec({}).method.relation_pairs == 1
+
+
+def test_the_example_method_keeps_the_contract_and_learns(tmp_path):
+    script = ROOT / "examples/balanced_replay.py"
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.removeprefix("ACC")) > 50  # the last task alone would give 20
+
+
+def test_a_method_is_found_by_its_entry_point(monkeypatch):
+    entry = importlib.metadata.EntryPoint("outside", "broken_methods:Linear", "everlearn.methods")
+    monkeypatch.setattr(
+        registry, "entry_points", lambda group: importlib.metadata.EntryPoints([entry])
+    )
+    monkeypatch.setattr(registry, "_methods", dict(registry._methods))
+    assert "outside" in registry.method_names()
+    assert type(registry.build_learner("outside")).__name__ == "Linear"
