@@ -1,0 +1,24 @@
+"""A ring whose images are kept from training for as long as it holds them."""
+
+from dataclasses import replace
+
+import torch
+
+from everlearn.core.batch import Batch
+from everlearn.memory.ring import Ring
+
+
+class HeldOut(Ring):
+    def divert(self, batch: Batch) -> Batch:
+        """Take the batch's first image. Return the rest, and any image that it evicted."""
+        assert batch.task is not None, "a ring needs task boundaries"
+        if batch.epoch or not self.per_task:
+            return batch
+        laps, place = divmod(self.seen.values[batch.task], self.per_task)
+        evicted = self.read([batch.task * self.per_task + place] if laps else [])
+        self.add(batch[:1])
+        return replace(
+            batch,
+            images=torch.cat([evicted.images, batch.images[1:]]),
+            labels=torch.cat([evicted.labels, batch.labels[1:]]),
+        )

@@ -1,0 +1,56 @@
+"""A memory in which redundant images make way for novel ones."""
+
+import torch
+from torch import Tensor
+
+from everlearn.core.batch import Batch
+from everlearn.core.layout import Layout
+from everlearn.core.seeding import Dice
+from everlearn.core.state import pad_to
+from everlearn.memory.slots import Replay, Slots
+
+
+class Scored(Slots):
+    """Each image has a score from 0 up. The higher it is, the sooner the image is replaced."""
+
+    scores: Tensor
+
+    def __init__(self, capacity: int, image_size: int, seed: int) -> None:
+        super().__init__(image_size, seed)
+        self.capacity = capacity
+        self.register_buffer("scores", torch.zeros(0))
+        self.eviction = Dice(seed, "eviction")
+
+    def grow(self, layout: Layout) -> None:
+        self.allocate(self.capacity, layout)
+        pad_to(self.scores, self.capacity)
+
+    @property
+    def room(self) -> int:
+        return self.capacity - len(self)
+
+    def add(self, batch: Batch, scores: Tensor) -> None:
+        """Fill the free slots. Each image left over challenges a stored one."""
+        free = range(len(self), min(len(self) + len(batch), self.capacity))
+        self._put({slot: row for row, slot in enumerate(free)}, batch, scores)
+        if len(free) < len(batch) and self.capacity:
+            batch, scores = batch[len(free) :], scores[len(free) :]
+            self._put(self._winners(scores.cpu()), batch, scores)
+
+    def sample(self, count: int) -> Replay:
+        return self.draw(count, self.filled())
+
+    def _winners(self, challengers: Tensor) -> dict[int, int]:
+        """The slots that are lost, and to which challenger."""
+        generator, stored = self.eviction.roll(), self.scores.cpu()
+        count = min(len(challengers), self.capacity)
+        # The floor lets a draw succeed when too few scores are above zero.
+        victims = torch.multinomial(stored + 1e-12, count, generator=generator)
+        luck = torch.rand(count, generator=generator)
+        wins = luck * (stored[victims] + challengers[:count]) <= stored[victims]
+        return {slot: row for row, slot in enumerate(victims.tolist()) if wins[row]}
+
+    def _put(self, rows: dict[int, int], batch: Batch, scores: Tensor) -> None:
+        self.write(rows, batch)
+        scores = scores.to(self.scores)
+        self.scores[self._index(list(rows))] = scores[self._index(list(rows.values()))]
