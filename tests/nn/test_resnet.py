@@ -17,6 +17,11 @@ NORMS, STEMS = get_args(NormName), get_args(Stem)
 ENGINES = ["plain", "auto"]
 
 
+@pytest.fixture(autouse=True)
+def join_even_the_smallest_batches(monkeypatch):
+    monkeypatch.setattr("everlearn.nn.resnet._FEW_VALUES", 0)
+
+
 def make_net(in_channels=3, width=4, norm="bn", stem="3x3", dtype=torch.float64):
     """A network whose norms are away from their starting values, which would hide mix-ups."""
     torch.manual_seed(0)
@@ -87,7 +92,8 @@ def test_float32_is_within_rounding_of_float64(norm):
             torch.cat([t.flatten() for t in (part.values() if isinstance(part, dict) else part)])
             for part in (auto[kind], exact[kind])
         )
-        assert (got - want).norm() < 1e-4 * want.norm(), kind
+        # On either engine, rounding can tip a ReLU, and one that does moves gradients by 1%.
+        assert (got - want).norm() < (3e-2 if "gradients" in kind else 1e-4) * want.norm(), kind
 
 
 @pytest.mark.parametrize("norm", ["bn", "spn"])
@@ -160,6 +166,16 @@ def test_a_pass_sees_weights_changed_in_place_and_repeats_exactly():
     fresh.load_state_dict(net.state_dict())
     first, second = observe(net, groups, "auto"), observe(fresh, groups, "auto")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_narrow_channels_last_networks_get_true_gradients(engine):
+    """A strided 1×1 convolution of this shape makes oneDNN overrun a buffer."""
+    net, (x,) = make_net(), make_groups([20], (3, 16, 16))
+    exact = observe(net, [x], "plain")["gradients"]
+    x = x.float().contiguous(memory_format=torch.channels_last)
+    for name, got in observe(net.float(), [x], engine)["gradients"].items():
+        assert (got - exact[name]).norm() < 3e-2 * exact[name].norm(), name
 
 
 def test_conv_counts_forward_and_backward_flops():

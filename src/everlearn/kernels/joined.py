@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from everlearn.kernels.unfolded import unfolded_conv
-from everlearn.kernels.winograd import winograd_conv
+from everlearn.kernels.winograd import Tile, winograd_conv
 
 
 def uses_cpu_kernels(x: Tensor) -> bool:
@@ -31,15 +31,20 @@ def swap_axes(x: Tensor) -> Tensor:
 
 def conv(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """Equals `F.conv2d(x, weight, stride=stride, padding=size // 2)` for an odd kernel size."""
-    (height, width, images, channels), size = x.shape, weight.shape[-1]
-    if uses_cpu_kernels(x) and (channels >= 16 or size == 1):
+    (images, channels), size = x.shape[2:], weight.shape[-1]
+    if uses_cpu_kernels(x) and size <= 3 and (channels >= 16 or size == 1):
         if size != 3 or stride != 1:
             return unfolded_conv(x, weight, stride)
-        # Large tiles make the filters four times as large, which a few wide maps don't repay.
-        tile = 4 if height * width * images >= 2 * channels else 2
-        return winograd_conv(x, weight, tile, tiles_per_block=min(-(-160 // images), 4))
+        return winograd_conv(x, weight, _tile(x), tiles_per_block=4 if images < 64 else 2)
     batch = swap_axes(x).contiguous(memory_format=torch.channels_last)
     return swap_axes(library_conv(batch, weight, stride, size // 2))
+
+
+def _tile(x: Tensor) -> Tile:
+    """Larger tiles multiply less, but round more and have larger filters to transform."""
+    if x.shape[:3].numel() < 2 * x.shape[3]:
+        return 4, 2
+    return (8, 4) if x.numel() >= 300_000 else (4, 4)
 
 
 def library_conv(batch: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:

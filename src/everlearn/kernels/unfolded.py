@@ -1,4 +1,4 @@
-"""Any square convolution as one matrix product a kernel row, on (height, width, image, channel).
+"""A 1×1 or 3×3 convolution as one matrix product a kernel row, on (height, width, image, channel).
 
 Only the width is unfolded. A kernel row then reads a run of whole rows, so kernel rows share
 the unfolded copy, and the padding above and below the map costs nothing.
@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 
 def unfolded_conv(x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """Equals `F.conv2d(x, weight, stride=stride, padding=size // 2)` for an odd kernel size."""
+    """Equals `F.conv2d(x, weight, stride=stride, padding=size // 2)`, for a stride of 1 or 2."""
     return _Unfolded.apply(x, weight, stride)
 
 

@@ -13,8 +13,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-# Interpolation points by tile size. For 4, these round several times less than 0, ±1, ±2.
-_POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+Tile = tuple[int, int]
+"""A tile's height and width, each 2, 4 or 8."""
+
+# Interpolation points beside 0 and infinity, by tile size, chosen to magnify rounding least.
+_POINTS = {
+    2: (1, -1),
+    3: (1, -1, 0.5),
+    4: (0.65, -0.65, 1.54, -1.54),
+    8: (0.42, -0.42, 0.81, -0.81, 1.23, -1.23, 2.38, -2.38),
+}
+# The tiles of a larger input are made again in the backward pass, to bound the memory.
+_MOST_VALUES_KEPT = 5_000_000
 
 
 class _Span(NamedTuple):
@@ -26,8 +36,10 @@ class _Span(NamedTuple):
     collect: Tensor  # (outputs, products of a tile × tiles)
 
 
-def winograd_conv(x: Tensor, weight: Tensor, tile: int, tiles_per_block: int) -> Tensor:
-    """Equals `F.conv2d(x, weight, padding=1)`, with `tile` outputs a side to each tile."""
+def winograd_conv(x: Tensor, weight: Tensor, tile: Tile, tiles_per_block: int) -> Tensor:
+    """Equals `F.conv2d(x, weight, padding=1)`, with tiles of `tile` outputs."""
+    if not torch.is_grad_enabled():
+        weight = weight.detach()  # so that no tiles are kept
     taps, blocks = _plan(x.shape[0], x.shape[1], tile, tiles_per_block, x.dtype)
     return _Winograd.apply(x.contiguous(), weight, taps, blocks)
 
@@ -38,19 +50,21 @@ class _Winograd(torch.autograd.Function):
         products, (out_channels, channels) = len(taps), weight.shape[:2]
         filters = torch.bmm(taps.expand(out_channels, -1, -1), weight.flatten(2).mT).transpose(0, 1)
         y = x.new_empty(*x.shape[:3], out_channels)
+        keeps, kept = ctx.needs_input_grad[1] and x.numel() <= _MOST_VALUES_KEPT, []
         for rows, cols in blocks:
             tiles = _to_tiles(x[rows.inputs, cols.inputs], rows.spread, cols.spread)
+            if keeps:
+                kept.append(tiles)
             tiles = torch.bmm(tiles.view(products, -1, channels), filters.mT)
-            _from_tiles(tiles, rows.collect, cols.collect, y[rows.outputs, cols.outputs], keep=0)
-        # Transforming x again in the backward pass costs no more than storing its tiles.
-        ctx.save_for_backward(x, filters)
+            _from_tiles(tiles, rows.collect, cols.collect, y[rows.outputs, cols.outputs], add=0)
+        ctx.save_for_backward(x, filters, *kept)
         ctx.plan = taps, blocks
         return y
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, filters), (taps, blocks) = ctx.saved_tensors, ctx.plan
+        (x, filters, *kept), (taps, blocks) = ctx.saved_tensors, ctx.plan
         products, out_channels, channels = filters.shape
         dy = dy.contiguous()
         overlap = int(len(blocks) > 1)
@@ -63,11 +77,12 @@ class _Winograd(torch.autograd.Function):
             d_out = _to_tiles(dy[rows.outputs, cols.outputs], rows.collect.T, cols.collect.T)
             d_out = d_out.view(products, -1, out_channels)
             if d_filters is not None:
-                tiles = _to_tiles(x[rows.inputs, cols.inputs], rows.spread, cols.spread)
+                block = x[rows.inputs, cols.inputs]
+                tiles = kept[index] if kept else _to_tiles(block, rows.spread, cols.spread)
                 d_filters.baddbmm_(d_out.mT, tiles.view(products, -1, channels), beta=min(index, 1))
             if dx is not None:
                 d_in, target = torch.bmm(d_out, filters), dx[rows.inputs, cols.inputs]
-                _from_tiles(d_in, rows.spread.T, cols.spread.T, target, keep=overlap)
+                _from_tiles(d_in, rows.spread.T, cols.spread.T, target, add=overlap)
         if d_filters is not None:
             # A product and a copy: BLAS is several times slower at writing rows of only nine.
             d_weight = (taps.T @ d_filters.view(products, -1)).view(3, 3, out_channels, channels)
@@ -80,20 +95,20 @@ def _to_tiles(block: Tensor, down: Tensor, across: Tensor) -> Tensor:
     return torch.bmm(across.expand(len(down), -1, -1), half)
 
 
-def _from_tiles(tiles: Tensor, down: Tensor, across: Tensor, block: Tensor, keep: int) -> None:
-    """Write into `block`, or with `keep` add to it."""
+def _from_tiles(tiles: Tensor, down: Tensor, across: Tensor, block: Tensor, add: int) -> None:
+    """Write into `block`, or add to it if `add` is 1."""
     count = down.shape[1]
     half = torch.bmm(across.expand(count, -1, -1), tiles.view(count, across.shape[1], -1))
-    block.view(len(block), -1).addmm_(down, half.view(count, -1), beta=keep)
+    block.view(len(block), -1).addmm_(down, half.view(count, -1), beta=add)
 
 
 @lru_cache(maxsize=256)
 @torch.inference_mode(False)
 def _plan(
-    height: int, width: int, tile: int, tiles_per_block: int, dtype: torch.dtype
+    height: int, width: int, tile: Tile, tiles_per_block: int, dtype: torch.dtype
 ) -> tuple[Tensor, list[tuple[_Span, _Span]]]:
-    row_taps, rows = _axis(height, tile, 1, dtype)
-    col_taps, cols = _axis(width, tile, tiles_per_block, dtype)
+    row_taps, rows = _axis(height, tile[0], 1, dtype)
+    col_taps, cols = _axis(width, tile[1], tiles_per_block, dtype)
     return torch.kron(row_taps, col_taps).to(dtype), list(product(rows, cols))
 
 
@@ -127,11 +142,12 @@ def _algorithm(size: int, tile: int) -> tuple[Tensor, Tensor, Tensor]:
             _matrix([[0, 1, 0], [0, -1, 1], [1, -1, 0]]),
             _matrix([[1, 1, 0], [1, 0, 1]]),
         )
-    tile = min(tile, size)
+    tile = min(tile, size if size <= 4 else 8)
+    points = (0, *_POINTS[tile])
 
     def powers(count: int) -> Tensor:
         at_infinity = [0] * (count - 1) + [1]
-        return _matrix([[p**k for k in range(count)] for p in _POINTS[tile]] + [at_infinity])
+        return _matrix([[p**k for k in range(count)] for p in points] + [at_infinity])
 
     return torch.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile).T
 

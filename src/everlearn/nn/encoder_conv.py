@@ -58,7 +58,7 @@ class FusedConv(nn.Module):
 
         def run(x: Tensor) -> Tensor:
             if tiled and len(x) * height * width >= enough and _in_cpu_float32(x):
-                y = winograd_conv(x.permute(2, 3, 0, 1), weight, 4, 2).add_(self.bias)
+                y = winograd_conv(x.permute(2, 3, 0, 1), weight, (4, 4), 2).add_(self.bias)
                 return y.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
             return F.conv2d(F.pad(x, uneven) if any(uneven) else x, weight, *settings)
 

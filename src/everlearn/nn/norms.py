@@ -7,7 +7,7 @@ from torch import nn
 
 from everlearn.core.errors import unknown_name
 from everlearn.nn.config import NormName
-from everlearn.nn.norms_base import Norm
+from everlearn.nn.norms_base import EPS, Norm
 from everlearn.nn.norms_batch import BatchNorm, BatchRenorm, ContinualNorm, RepresentativeNorm
 from everlearn.nn.norms_image import SPN, GroupNorm, SplitNorm, SwitchableNorm
 
@@ -40,10 +40,12 @@ def swap_batch_norms(module: nn.Module, norm: NormName = "spn") -> nn.Module:
     The new layers take over the old ones' scale, shift, running moments, device and mode.
     Build the optimiser afterwards.
     """
-    if isinstance(module, nn.BatchNorm2d | BatchNorm):
-        return _replacement(module, norm)
-    for name, child in module.named_children():
-        setattr(module, name, swap_batch_norms(child, norm))
+    replacements: dict[nn.Module, nn.Module] = {}
+    for path, old in list(module.named_modules(remove_duplicate=False)):
+        if isinstance(old, nn.BatchNorm2d | BatchNorm):
+            if old is module:
+                return _replacement(old, norm)
+            module.set_submodule(path, replacements.setdefault(old, _replacement(old, norm)))
     return module
 
 
@@ -52,7 +54,7 @@ def _replacement(old: nn.BatchNorm2d | BatchNorm, norm: NormName) -> nn.Module:
     new = make_norm(norm, old.num_features if isinstance(old, nn.BatchNorm2d) else len(old.weight))
     state = {name: value for name, value in old.state_dict().items() if value.is_floating_point()}
     if "running_var" in state:
-        state["running_std"] = (state["running_var"] + 1e-5).sqrt()
+        state["running_std"] = (state["running_var"] + EPS).sqrt()
     if state:
         new.to(next(iter(state.values())))
     for name, value in new.state_dict().items():

@@ -19,6 +19,9 @@ from everlearn.nn.config import NormName, Stem
 from everlearn.nn.conv import Conv
 from everlearn.nn.norms import make_norm
 
+# A lone group with fewer values in its first stage cannot repay the fast engine's extra calls.
+_FEW_VALUES = 100_000
+
 
 class Unit(nn.Module):
     """A convolution and its normalisation, then an optional shortcut and ReLU."""
@@ -69,6 +72,7 @@ class ResNet(nn.Module):
         self.features = self.widths[-1]
         self.pooled = stem != "3x3"
         size, stride = (7, 2) if stem == "7x7-pool" else (3, 1)
+        self.stem_shrink = stride * (2 if self.pooled else 1)
         self.stem = Unit(Conv(in_channels, width, size, stride), norm)
         self.blocks = nn.ModuleList()
         for stage, channels in enumerate(self.widths):
@@ -99,7 +103,12 @@ class ResNet(nn.Module):
     def _joins(self, groups: Sequence[Tensor]) -> bool:
         if current_engine() == "plain" or torch.jit.is_tracing() or torch.compiler.is_compiling():
             return False
-        return len({group.shape[1:] for group in groups}) == 1 and any(map(len, groups))
+        sizes = [len(group) for group in groups if len(group)]
+        if not sizes or len({group.shape[1:] for group in groups}) > 1:
+            return False
+        height, width = groups[0].shape[2:]
+        values = sum(sizes) * height * width * self.widths[0] // self.stem_shrink**2
+        return values >= _FEW_VALUES or (len(sizes) > 1 and sum(sizes) >= 4)
 
     def _stages(self, x: Tensor) -> list[Tensor]:
         x = self.stem(x)
