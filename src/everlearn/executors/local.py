@@ -1,0 +1,104 @@
+"""Jobs in worker processes on this machine.
+
+The standard library's pools do not serve: one dead worker breaks them whole, their workers outlive
+a killed driver, and they run a calling script again unless it guards its main block.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from queue import LifoQueue
+from typing import Any, Self
+
+import cloudpickle
+
+from everlearn.executors.base import ATTEMPTS, LOST, Failure, Job, Result
+
+
+class LocalExecutor:
+    """One worker for each set of environment variables. A worker does many jobs, one at a time."""
+
+    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
+        self._workers = [_Worker(environment) for environment in environments]
+        self._idle: LifoQueue[_Worker] = LifoQueue()  # last in, so that a started one is reused
+        for worker in reversed(self._workers):
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(len(self._workers))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.dismiss()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.bury()
+
+    def map(
+        self, function: Callable[[Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[tuple[int, Result | Failure]]:
+        numbers = {
+            self._threads.submit(self._run, cloudpickle.dumps((function, job))): number
+            for number, job in enumerate(jobs)
+        }
+        for future in as_completed(numbers):
+            yield numbers.pop(future), future.result()
+
+    def _run(self, job: bytes) -> Any:
+        worker = self._idle.get()
+        try:
+            for _ in range(ATTEMPTS):
+                try:
+                    return worker.do(job)
+                except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+                    worker.bury()
+            return LOST
+        finally:
+            self._idle.put(worker)
+
+
+class _Worker:
+    """A process that starts with its first job, and starts again if it has died."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        path = os.pathsep.join(entry or os.curdir for entry in sys.path)
+        self._environment = {**os.environ, "PYTHONPATH": path, **environment}
+        self._process: Any = None
+        self._dismissed = False
+        self._lock = threading.Lock()
+
+    def do(self, job: bytes) -> Any:
+        with self._lock:
+            if self._dismissed:
+                raise EOFError
+            self._process = self._process or subprocess.Popen(
+                [sys.executable, "-P", "-m", "everlearn.executors.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=self._environment,
+            )
+            pickle.dump(job, self._process.stdin)
+            self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+    def dismiss(self) -> None:
+        """Closing its input asks the process to save its job's work and exit."""
+        with self._lock, suppress(BrokenPipeError):
+            self._dismissed = True
+            if self._process:
+                self._process.stdin.close()
+
+    def bury(self) -> None:
+        with self._lock:
+            process, self._process = self._process, None
+        if process:
+            with suppress(BrokenPipeError), process:  # closes the pipes
+                pass
+            process.wait()
