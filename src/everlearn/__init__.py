@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from everlearn.core.seeding import Dice as Dice
     from everlearn.experiments.runner import load_learner as load_learner
     from everlearn.experiments.runner import run as run
+    from everlearn.experiments.sweep import sweep as sweep
     from everlearn.learner.base import Learner as Learner
     from everlearn.learner.contract import check_method as check_method
     from everlearn.learner.sgd import ReplayLearner as ReplayLearner
@@ -35,6 +36,7 @@ _HOMES = {
     "register": "methods.registry",
     "report": "reports.report",
     "run": "experiments.runner",
+    "sweep": "experiments.sweep",
 }
 
 __all__ = sorted(_HOMES)

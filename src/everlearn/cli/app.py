@@ -10,6 +10,7 @@ from everlearn.cli.methods import methods
 from everlearn.cli.presets import presets
 from everlearn.cli.report import report
 from everlearn.cli.run import run
+from everlearn.cli.sweep import sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -38,6 +39,7 @@ def _everlearn(
 
 app.command()(demo)
 app.command()(run)
+app.command()(sweep)
 app.command()(report)
 app.command()(methods)
 app.command()(presets)

@@ -1,0 +1,166 @@
+"""The driver, with its jobs done in this process. `test_on_ray.py` uses real workers."""
+
+import json
+import shutil
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from small_sweeps import numbers, sweep_file
+
+import everlearn
+from everlearn import InputError
+from everlearn.cli import main
+from everlearn.executors.base import attempt
+from everlearn.experiments import sweep as sweep_module
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-index-v1.json"
+
+
+class Inline:
+    def __init__(self):
+        self.done, self.change = [], lambda job: job
+
+    def map(self, function, jobs):
+        for number, job in enumerate(jobs):
+            self.done.append(job.folder.name)
+            yield number, attempt(function, self.change(job))
+
+
+@pytest.fixture(autouse=True)
+def worker(monkeypatch, tmp_path):
+    inline = Inline()
+    monkeypatch.setattr(sweep_module, "LocalExecutor", lambda _: nullcontext(inline))
+    monkeypatch.chdir(tmp_path)
+    return inline
+
+
+def listed(folder):
+    return json.loads((folder / "sweep.json").read_text())["runs"]
+
+
+def command(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["sweep", *map(str, arguments)])
+    return stop.value.code, *capsys.readouterr()
+
+
+def test_finished_runs_are_skipped_even_with_only_their_results_left(tmp_path, worker):
+    file = sweep_file(tmp_path, 'methods = ["finetune", "er"]')
+    first = everlearn.sweep(file, settings={"sweep.only": "er"})
+    for path in (first.folder / "er-seed0").iterdir():
+        if path.name != "results.json":
+            path.unlink()
+    everlearn.sweep(file, settings={"sweep.only": "finetune"})
+    assert [entry["label"] for entry in listed(first.folder)] == ["finetune", "er"]
+    both = everlearn.sweep(file)
+    assert worker.done == ["er-seed0", "finetune-seed0"]
+    assert both.runs[1]["results"] == first.runs[0]["results"]
+
+    index = (both.folder / "sweep.json").read_bytes()
+    with pytest.raises(InputError, match=r"model\.width=2, not 4"):
+        everlearn.sweep(file, out=both.folder, settings={"model.width": 4})
+    assert (both.folder / "sweep.json").read_bytes() == index
+
+
+def test_a_failed_run_stops_no_other_and_is_tried_again(tmp_path, worker, capsys):
+    file = sweep_file(tmp_path, 'methods = ["finetune"]\ngrid.method.lr = [1e30, 0.1]')
+    status, table, said = command(capsys, file, "--out", "out")
+    assert status == 1 and "1 of 2 runs failed" in said and "Traceback" not in said
+    assert "finetune lr=0.1" in table
+    assert "diverged" in Path("out/finetune-lr=1e+30-seed0/error.txt").read_text()
+    assert command(capsys, file, "--out", "out")[0] == 1
+    assert worker.done[2:] == ["finetune-lr=1e+30-seed0"]
+
+
+def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker):
+    file = sweep_file(
+        tmp_path,
+        'methods = ["finetune"]\nseeds = [5]\nchoose.method.lr = [0.01, 1e30, 0.1]\n'
+        "validation = 0.25",
+    )
+    done = everlearn.sweep(file)
+    assert [run["stage"] for run in done.runs] == ["validation"] * 3 + ["test"]
+    assert [run["status"] for run in done.runs] == ["finished", "failed", "finished", "finished"]
+    assert [entry["folder"] for entry in listed(done.folder)] == [r["folder"] for r in done.runs]
+    trial, tested = done.runs[0]["results"], done.runs[3]["results"]
+    assert (trial["data"]["evaluated_on"], trial["spec"]["data"]["validation"]) == (
+        "validation",
+        0.25,
+    )
+    assert (tested["data"]["evaluated_on"], tested["spec"]["run"]["seed"]) == ("test", 5)
+
+    for scores, winner in (((60, 70), 0.1), ((70, 60), 0.01), ((0, 0), 0.01)):
+        for run, score in zip(done.runs[0:3:2], scores, strict=True):
+            run["results"]["metrics"]["acc"] = score
+            (done.folder / run["folder"] / "results.json").write_text(json.dumps(run["results"]))
+        assert everlearn.sweep(file).runs[3]["results"]["spec"]["method"]["lr"] == winner
+
+
+def test_a_worker_without_the_folder_sends_the_run_back(tmp_path, worker):
+    worker.change = lambda job: replace(job, folder=tmp_path / "unseen", marker=tmp_path / "none")
+    file = sweep_file(tmp_path, 'methods = ["er"]')
+    done = everlearn.sweep(file)
+    assert not (tmp_path / "unseen").exists()
+    assert numbers(done.runs[0]["results"]) == numbers(everlearn.run(file, method="er", out="one"))
+    assert everlearn.load_learner(done.folder / "er-seed0").layout.classes == 4
+
+
+def test_an_index_of_version_1_is_kept_and_a_newer_one_refused(tmp_path):
+    file, out = sweep_file(tmp_path, 'methods = ["finetune"]'), tmp_path / "out"
+    (out / "MuFAN-seed0").mkdir(parents=True)
+    (out / "MuFAN-seed0" / "results.json").touch()
+    shutil.copy(FIXTURE, out / "sweep.json")
+    everlearn.sweep(file, out=out)
+    old, new = json.loads(FIXTURE.read_text()), json.loads((out / "sweep.json").read_text())
+    assert new["runs"][1:] == old["runs"]
+    assert (list(new), list(new["runs"][0])) == (list(old), list(old["runs"][0]))
+    for text, message in (('{"format_version": 2}', "Upgrade"), ("[]", "damaged")):
+        (out / "sweep.json").write_text(text)
+        with pytest.raises(InputError, match=message):
+            everlearn.sweep(file, out=out)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--workers", "2", "--ray", "auto"], "not both"),
+        (["--workers", "0"], "at least 1"),
+        (["--data", "no/such/folder"], "no/such/folder"),
+        (["--data", "a", "--set", "data.source=b"], "given twice"),
+        (["--set", "run.device=tpu"], "no device"),
+        (["--out", "tiny.toml"], "is a file"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, arguments, message):
+    file = sweep_file(tmp_path, 'methods = ["er"]')
+    status, _, said = command(capsys, file, *arguments)
+    assert status == 2 and message in said
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_two_sweeps_cannot_share_a_folder(tmp_path):
+    file = sweep_file(tmp_path, 'methods = ["er"]')
+    with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another sweep"):
+        everlearn.sweep(file, out=tmp_path)
+
+
+def test_a_dry_run_writes_nothing_and_needs_no_download(tmp_path, worker, capsys, monkeypatch):
+    monkeypatch.setattr("everlearn.data.named.fetch", lambda _: pytest.fail("It downloaded"))
+    file = sweep_file(tmp_path, 'methods = ["finetune"]\nseeds = 2\nchoose.method.lr = [0.1, 0.2]')
+    status, table, _ = command(capsys, file, "--data", "cifar100", "--dry-run")
+    assert status == 0 and "4 of 4 runs to do" in table
+    assert table.count("validation") == table.count("to be chosen") == 2
+    assert not worker.done and list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("method", ["finetune", "gem"])
+def test_the_estimate_is_near_what_the_run_then_counts(tmp_path, method):
+    file = sweep_file(tmp_path, f'methods = ["{method}"]')
+    settings = {"data.classes": 7, "scenario.tasks": 7, "data.train_per_class": 20}
+    (planned,) = everlearn.sweep(file, settings=settings, dry_run=True).runs
+    (done,) = everlearn.sweep(file, settings=settings).runs
+    assert planned["status"] == "new"
+    assert planned["estimated_flops"] == pytest.approx(done["results"]["cost"]["train_flops"], 0.15)
