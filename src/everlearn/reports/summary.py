@@ -58,4 +58,4 @@ def _print(table: tables.Table) -> None:
     for note in table.notes:
         print_text(note)
     if hidden := table.header[count:]:
-        print_text(f"A wider window also shows: {', '.join(hidden)}.")
+        print_text(f"A wider window, or a pipe, also shows: {', '.join(hidden)}.")

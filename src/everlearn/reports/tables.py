@@ -42,12 +42,12 @@ COLUMNS = {
     "anytime_acc": Column("Anytime", "accuracy averaged along the stream"),
     "min_acc": Column("Lowest", "each earlier task's lowest accuracy since it was learned"),
     "worst_case_acc": Column("Worst case", "the same lowest accuracies, with the last task's"),
-    "train_flops": Column("FLOPs", "of training", metric_prefix, True),
+    "train_flops": Column("FLOPs", "training compute", metric_prefix, True),
     "state_bytes": Column(
         "State", "weights and memory", lambda size: metric_prefix(size, "B"), True
     ),
-    "train_seconds": Column("Seconds", "of training", lambda time: f"{time:,.1f}", True),
-    "parameters": Column("Parameters", "frozen ones too", metric_prefix, True),
+    "train_seconds": Column("Seconds", "training time", lambda time: f"{time:,.1f}", True),
+    "parameters": Column("Parameters", "trained and frozen", metric_prefix, True),
 }
 COSTS = ("train_flops", "state_bytes", "train_seconds")
 BRIEF = ("acc", "fm", "la", "anytime_acc", *COSTS)
@@ -154,7 +154,7 @@ def _published(protocol: Protocol, source: str | None) -> Table:
     keys = [key for key in COLUMNS if any(key in row.published for row in rows)]
     columns = [Column("Method")]
     for key in keys:
-        columns += [COLUMNS[key], COLUMNS[key]._replace(title="Published", meaning="")]
+        columns += [COLUMNS[key], COLUMNS[key]._replace(title=f"Paper {COLUMNS[key].title}")]
     lines = []
     for row in rows:
         stats = [stat for key in keys for stat in (row.stat(key), row.published.get(key))]

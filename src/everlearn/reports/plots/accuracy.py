@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
@@ -11,6 +12,7 @@ from everlearn.reports.comparison import Row, Stat, summarise
 from everlearn.reports.plots import style
 
 _MOST_BANDS = 8  # more would hide one another
+_LANES = 5
 
 
 def stream_curve(row: Row, first_task: int) -> dict[int, Stat]:
@@ -40,6 +42,7 @@ def mean_matrix(row: Row) -> np.ndarray:
 
 def draw_stream(rows: Sequence[Row], first_task: int) -> Figure:
     figure, axes = style.one_panel()
+    ends = []
     for row in rows:
         if not (curve := stream_curve(row, first_task)):
             continue
@@ -50,11 +53,25 @@ def draw_stream(rows: Sequence[Row], first_task: int) -> Figure:
         if len(rows) <= _MOST_BANDS and spreads.any():
             band = (means - spreads).clip(0), (means + spreads).clip(max=100)
             axes.fill_between(images, *band, color=line["color"], alpha=0.14, lw=0, gid=line["gid"])
-        style.mark(axes, row, images[-1], means[-1])
+        ends.append((row, images[-1], means[-1]))
+    _mark_ends(axes, ends)
     axes.set(xlabel="Images shown", ylabel="Accuracy on the tasks so far (%)")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    last = max(images for _, images, _ in ends)
+    ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, last)
+    axes.set_xticks([tick for tick in ticks if 0 <= tick <= last])
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return figure
+
+
+def _mark_ends(axes: Axes, ends: Sequence[tuple[Row, int, float]]) -> None:
+    """A mark that would hide an earlier one moves to the right."""
+    width, height = 0.05 * axes.get_xlim()[1], 0.058 * np.ptp(axes.get_ylim())
+    placed: list[tuple[int, float]] = []
+    for row, images, score in ends:
+        taken = {lane for lane, other in placed if abs(other - score) < height}
+        lane = min(set(range(_LANES)) - taken, default=len(placed) % _LANES)
+        placed.append((lane, score))
+        style.mark(axes, row, images + lane * width, score)
 
 
 def draw_forgetting(rows: Sequence[Row], columns: int) -> Figure:

@@ -45,7 +45,7 @@ def comparisons(protocol: Protocol) -> Iterator[Plot]:
         yield Plot(
             "stream",
             "Accuracy along the stream",
-            "The mean over the tasks met so far. A band spans ± one standard deviation.",
+            "The mean over the tasks met so far. Any band spans ± one standard deviation.",
             partial(accuracy.draw_stream, rows, first_task),
             curves,
         )
