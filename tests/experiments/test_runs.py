@@ -229,7 +229,7 @@ def test_changed_images_are_refused_on_resume(colours, tmp_path, monkeypatch):
 
 def test_finetuning_forgets_and_joint_training_does_not(colours, tmp_path):
     def metrics(method):
-        settings = {"model.width": 8, "model.norm": "ln", "scenario.epochs": 12}
+        settings = {"model.width": 8, "model.norm": "ln", "scenario.epochs": 25}
         return everlearn.run(
             method=method,
             data=colours,
