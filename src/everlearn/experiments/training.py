@@ -59,7 +59,7 @@ class Training:
         self.evaluator = Evaluator(self.learner, tasks, device, self._save_if_needed)
         self.board = Board(folder.path, self.spec.run.tensorboard, self.position.images)
         self.stop = StopRequest()
-        self.saved_at = time.monotonic()
+        self.saved_at = self.checked_at = time.monotonic()
         self.saved_step = self.position.step if folder.checkpoint_file.exists() else None
 
     def run(self) -> None:
@@ -169,8 +169,11 @@ class Training:
             self.folder.log("stop", step=self.position.step)
             self.display.note(f"Saved at batch {self.position.step}. The same command resumes.")
             self.stop.stop()
-        if time.monotonic() - self.saved_at >= self.spec.run.checkpoint_seconds:
+        now = time.monotonic()
+        next_chance = now + (now - self.checked_at)
+        if next_chance - self.saved_at >= self.spec.run.checkpoint_seconds:
             self._save()
+        self.checked_at = time.monotonic()
 
     def _save(self) -> None:
         position = self.position
