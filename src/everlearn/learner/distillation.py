@@ -1,16 +1,25 @@
-"""Point-wise distillation from stored logits."""
+"""Point-wise distillation: KL(teacher ‖ student) over each image's classes in the mask `among`.
+
+There is no factor for the temperature. Images whose mask is empty are left out of the means.
+"""
 
 import torch
 from torch import Tensor
 
 
 def distillation(student: Tensor, teacher: Tensor, among: Tensor, temperature: float) -> Tensor:
-    """KL(teacher ‖ student) over each image's classes in the mask `among`.
+    """The divergence, averaged over images and classes."""
+    per_image = _divergences(student, teacher, among, temperature) / among.sum(1).clamp(min=1)
+    return per_image.sum() / among.any(1).sum().clamp(min=1)
 
-    It is averaged over images and classes, with no factor for the temperature. Images whose
-    mask is empty are left out.
-    """
 
+def divergence(student: Tensor, teacher: Tensor, among: Tensor, temperature: float) -> Tensor:
+    """The divergence, averaged over images only."""
+    per_image = _divergences(student, teacher, among, temperature)
+    return per_image.sum() / among.any(1).sum().clamp(min=1)
+
+
+def _divergences(student: Tensor, teacher: Tensor, among: Tensor, temperature: float) -> Tensor:
     def log_probabilities(logits: Tensor) -> Tensor:
         softened = logits / temperature
         # The lowest finite value, since an all-infinite row would give NaN.
@@ -18,5 +27,4 @@ def distillation(student: Tensor, teacher: Tensor, among: Tensor, temperature: f
         return softened.log_softmax(1).masked_fill(~among, 0)
 
     target, present = log_probabilities(teacher), log_probabilities(student)
-    per_image = (target.exp() * (target - present)).sum(1) / among.sum(1).clamp(min=1)
-    return per_image.sum() / among.any(1).sum().clamp(min=1)
+    return (target.exp() * (target - present)).sum(1)

@@ -10,7 +10,7 @@ from everlearn.core.layout import Layout
 from everlearn.data.distort import Distort
 from everlearn.learner.adam import Adam
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.divergence import divergence
+from everlearn.learner.distillation import divergence
 from everlearn.learner.gradients import gradients, trainable
 from everlearn.learner.sgd import Rate, detached, total
 from everlearn.learner.teacher import MeanTeacher

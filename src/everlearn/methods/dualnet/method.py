@@ -7,7 +7,7 @@ from everlearn.core.errors import InputError
 from everlearn.core.layout import Scenario
 from everlearn.data.distort import Distort
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.divergence import divergence
+from everlearn.learner.distillation import divergence
 from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
 from everlearn.learner.snapshots import keeping
