@@ -1,0 +1,182 @@
+"""The two stages of section 3.3: pre-training, and training controller and meta-graph by turns."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from everlearn.core.batch import Batch
+from everlearn.core.engine import current_engine
+from everlearn.core.errors import InputError
+from everlearn.core.flops import counting
+from everlearn.core.layout import WITH_TASK_AT_TEST, Layout, Scenario
+from everlearn.core.seeding import Dice
+from everlearn.core.state import Counters, to_device
+from everlearn.learner.anchors import Anchors
+from everlearn.learner.base import Learner, Losses, Setup
+from everlearn.learner.gradients import descend, gradients, trainable
+from everlearn.learner.refusals import refuse_model_settings
+from everlearn.methods.instaparam import policy
+from everlearn.methods.instaparam.graph import LAYERS, MakeLayer, MetaGraph, completed, norm_maker
+from everlearn.methods.instaparam.layers import BlockLayer, SuperkernelLayer
+from everlearn.methods.instaparam.routers import LearnedRouter, Proposal, RandomRouter
+from everlearn.methods.instaparam.settings import FullConfig, SingleConfig
+from everlearn.methods.registry import register
+from everlearn.nn.config import ModelConfig
+from everlearn.nn.network import evaluating
+
+
+class RoutedLearner(Learner):
+    """Both variants. They differ only in what a layer's options are."""
+
+    scenarios = WITH_TASK_AT_TEST
+    model_defaults: ClassVar[Mapping[str, Any]] = {"norm": "gn", "stem": "3x3"}
+
+    def __init__(self, config: Any, setup: Setup, layer: MakeLayer) -> None:
+        super().__init__(config, setup)
+        options, norm = len(config.kernels), norm_maker(setup.model, config.norm_groups)
+        self.path_shape = (LAYERS, options)
+        self.graph = MetaGraph(setup.model, layer, norm, setup.seed)
+        self.graph.start_options_at(config.initial_gain)
+        self.router = (
+            LearnedRouter(config, options, norm, setup.seed)
+            if config.routing == "controller"
+            else RandomRouter(config, options, setup.seed)
+        )
+        strengths = {"ewc": config.ewc_weight, "l2": config.l2_weight, "off": 0}
+        self.anchors = Anchors(strengths[config.penalty], config.lr, fisher=config.penalty == "ewc")
+        self.anchors.grow(self.graph.body())
+        self.drop_dice = Dice(setup.seed, "drop-path")
+        self.only_pretrained = Counters()
+
+    @classmethod
+    def require(cls, scenario: Scenario, model: ModelConfig) -> None:
+        super().require(scenario, model)
+        why = "its meta-graph reads the top-down map of a frozen encoder"
+        refuse_model_settings(cls.name, model, ("pyramid", "train_encoder"), why)
+
+    def grow(self, layout: Layout) -> None:
+        super().grow(layout)
+        self.graph.head.grow(layout.classes)
+        self.only_pretrained.pad(layout.tasks)
+        if isinstance(self.router, LearnedRouter):
+            self.router.grow(layout.tasks)
+
+    def observe(self, batch: Batch) -> Losses:
+        if batch.task is None:
+            raise InputError(f"{self.name} needs the task of every batch.")
+        pretraining = batch.phase == "pretrain" and self.config.pretrain
+        self.only_pretrained.values[batch.task] = int(pretraining)
+        if self.config.drop_foreign and self.setup.scenario == "blurry":
+            batch = batch[self.task_of_class[batch.labels] == batch.task]
+        if not len(batch):
+            return {"stream": self.graph.head.bias.new_zeros(())}
+        maps = self.graph.encode(batch.images)
+        if pretraining:
+            return self._pretrain(maps, batch)
+        for update in range(1 if batch.phase == "pretrain" else self.config.updates):
+            losses = self._train_jointly(maps, batch, first=update == 0)
+        return losses
+
+    def end_task(self, task: int) -> None:
+        self.anchors.consolidate(self.graph.body())
+        if isinstance(self.router, LearnedRouter):
+            self.router.end_task(task)
+
+    def forward(self, images: Tensor, task: int | None = None) -> Tensor:
+        return self.within(self.graph.head(self.inspect(images, task)["embedding"]), task)
+
+    def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
+        self.within(torch.zeros_like(self.graph.head.bias), task)  # refuses an unknown task
+        if task is not None and self.only_pretrained.values[task]:
+            paths = torch.ones(len(images), *self.path_shape, dtype=torch.bool)
+        else:
+            paths = completed(self.router(images, task))
+        with evaluating(self.graph):
+            embedding = self.graph.features(self.graph.stem(self.graph.encode(images)), paths)
+        return {"path": paths.to(embedding), "embedding": embedding}
+
+    def _pretrain(self, maps: Tensor, batch: Batch) -> Losses:
+        keep = policy.keep_chance(batch.progress or 0, self.config.drop_path)
+        paths = torch.rand(len(batch), *self.path_shape, generator=self.drop_dice.roll()) < keep
+        loss = self.cross_entropy(self.graph(self.graph.stem(maps), paths), batch)
+        weights = trainable(self.graph)
+        descend(weights, gradients(loss, weights), self.config.lr)
+        return {"stream": loss.detach()}
+
+    def _train_jointly(self, maps: Tensor, batch: Batch, first: bool) -> Losses:
+        stem = self.graph.stem(maps)
+        if isinstance(self.router, RandomRouter):
+            paths = self.router.draw(batch.images, batch.task)
+            return self._train_graph(self.graph(stem, paths), paths, batch, first)
+        proposal = self.router.propose(batch.images)
+        logits = self.graph(stem, proposal.drawn)
+        policy_loss = self.router.reinforce(
+            proposal, self._advantage(stem, logits, proposal, batch)
+        )
+        if first and batch.epoch == 0:
+            self.router.count(proposal.greedy)
+        return {
+            **self._train_graph(logits, proposal.drawn, batch, first),
+            "controller": policy_loss,
+        }
+
+    def _train_graph(self, logits: Tensor, paths: Tensor, batch: Batch, first: bool) -> Losses:
+        """Eq. 7. The Fisher information comes from the step that sees the images first."""
+        body = self.graph.body()
+        weights = [*body, *self.graph.head.parameters()]
+        loss = self.cross_entropy(logits, batch)
+        slopes = gradients(loss, weights)
+        if first:
+            self.anchors.record(slopes[: len(body)], len(batch))
+        self.anchors.descend(body, self.graph.regions(body, paths))
+        descend(weights, slopes, self.config.lr)
+        return {"stream": loss.detach()}
+
+    @torch.no_grad()
+    def _advantage(self, stem: Tensor, logits: Tensor, proposal: Proposal, batch: Batch) -> Tensor:
+        """The drawn path's reward less the greedy path's, both earned in evaluation mode."""
+        drawn, greedy = completed(proposal.drawn), completed(proposal.greedy)
+        with evaluating(self.graph):
+            # Without batch statistics this pass only repeats the one that gave `logits`.
+            if self.graph.mixes_images or current_engine() == "plain":
+                with nullcontext() if self.graph.mixes_images else counting():
+                    logits = self.graph(stem, drawn)
+            greedy_logits = logits.clone()
+            if len(others := (drawn != greedy).flatten(1).any(1).nonzero()[:, 0]):
+                rows = to_device(others, stem.device)
+                greedy_logits[rows] = self.graph(stem[rows], greedy[others])
+        return self._reward(logits, drawn, batch) - self._reward(greedy_logits, greedy, batch)
+
+    def _reward(self, logits: Tensor, paths: Tensor, batch: Batch) -> Tensor:
+        answers = logits.masked_fill(~self.rivals(batch.labels), -torch.inf).argmax(1)
+        return policy.reward(answers == batch.labels, to_device(paths, logits.device))
+
+
+@register("instaparam")
+class InstaParam(RoutedLearner):
+    """A controller picks each image's path through a large network. Stores no image."""
+
+    class Config(FullConfig):
+        pass
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        layer = partial(
+            BlockLayer, kernels=config.kernels, groups=config.groups, shortcut=config.shortcut
+        )
+        super().__init__(config, setup, layer)
+
+
+@register("instaparam-single")
+class InstaParamSingle(RoutedLearner):
+    """InstAParam at a third of the size: a layer's options are crops of one kernel."""
+
+    class Config(SingleConfig):
+        pass
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        layer = partial(SuperkernelLayer, kernels=config.kernels, groups=config.groups)
+        super().__init__(config, setup, layer)
