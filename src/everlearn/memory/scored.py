@@ -6,7 +6,6 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.seeding import Dice
-from everlearn.core.state import pad_to
 from everlearn.memory.slots import Replay, Slots
 
 
@@ -18,12 +17,12 @@ class Scored(Slots):
     def __init__(self, capacity: int, image_size: int, seed: int) -> None:
         super().__init__(image_size, seed)
         self.capacity = capacity
-        self.register_buffer("scores", torch.zeros(0))
+        self.register_buffer("scores", torch.zeros(capacity))
         self.eviction = Dice(seed, "eviction")
+        self.grow(Layout())
 
     def grow(self, layout: Layout) -> None:
         self.allocate(self.capacity, layout)
-        pad_to(self.scores, self.capacity)
 
     @property
     def room(self) -> int:

@@ -12,7 +12,7 @@ from everlearn.core.seeding import generator
 from everlearn.core.state import Counter
 from everlearn.learner.adam import Adam
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.distillation import distillation
+from everlearn.learner.distillation import divergence
 from everlearn.learner.gradients import gradients, trainable
 from everlearn.learner.refusals import refuse_model_settings
 from everlearn.learner.sgd import Rate, SgdLearner, detached, total
@@ -54,7 +54,7 @@ class RpsNet(SgdLearner):
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.adam = Adam(config.lr)
+        self.restart_adam()
         self.finished, self.old_classes, self.task_images = Counter(), Counter(), Counter()
         self.register_buffer("hits", torch.zeros(config.candidates, dtype=torch.int64))
 
@@ -70,6 +70,10 @@ class RpsNet(SgdLearner):
 
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
+        self.adam.grow(self.learned_weights())
+
+    def restart_adam(self) -> None:
+        self.adam = Adam(self.config.lr)
         self.adam.grow(self.learned_weights())
 
     def learned_weights(self) -> list[torch.nn.Parameter]:
@@ -110,11 +114,10 @@ class RpsNet(SgdLearner):
         """The weighted KL divergence of each image from the previous model, on its classes."""
         if teacher is None:
             return logits.new_zeros(())
-        config, past_third, classes = self.config, self.finished.value - 2, teacher.shape[1]
+        config, past_third = self.config, self.finished.value - 2
         weight = config.distill_growth * past_third if past_third > 0 else 1.0
-        every = torch.ones_like(teacher, dtype=torch.bool)
-        per_class = distillation(logits[:, :classes], teacher, every, config.distill_temperature)
-        return weight * classes * per_class
+        student, every = logits[:, : teacher.shape[1]], torch.ones_like(teacher, dtype=torch.bool)
+        return weight * divergence(student, teacher, every, config.distill_temperature)
 
     def adam_step(self, loss: Tensor, own: list[torch.nn.Parameter]) -> None:
         slopes = dict(zip(own, gradients(loss, own), strict=True))
@@ -129,8 +132,7 @@ class RpsNet(SgdLearner):
         self.old_classes.value = self.layout.outputs(task).stop
         self.task_images.value = 0
         self.hits.zero_()
-        self.adam = Adam(self.config.lr)
-        self.adam.grow(self.learned_weights())
+        self.restart_adam()
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         return self.within(self._predict(images)[1], task)
