@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from everlearn.classifier.api import Classifier as Classifier
     from everlearn.core.batch import Batch as Batch
     from everlearn.core.errors import EverlearnError as EverlearnError
     from everlearn.core.errors import InputError as InputError
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # The public interface. Each name is imported on first use, because torch takes seconds to load.
 _HOMES = {
     "Batch": "core.batch",
+    "Classifier": "classifier.api",
     "Dice": "core.seeding",
     "EverlearnError": "core.errors",
     "InputError": "core.errors",

@@ -6,8 +6,16 @@ import typer
 
 import everlearn
 from everlearn.cli.demo import demo
+from everlearn.cli.evaluate import evaluate
+from everlearn.cli.export import export
+from everlearn.cli.forget import forget
+from everlearn.cli.info import info
+from everlearn.cli.learn import learn
+from everlearn.cli.merge import merge
 from everlearn.cli.methods import methods
+from everlearn.cli.predict import predict
 from everlearn.cli.presets import presets
+from everlearn.cli.rename import rename
 from everlearn.cli.report import report
 from everlearn.cli.run import run
 from everlearn.cli.sweep import sweep
@@ -43,3 +51,11 @@ app.command()(sweep)
 app.command()(report)
 app.command()(methods)
 app.command()(presets)
+app.command()(learn)
+app.command()(predict)
+app.command()(evaluate)
+app.command()(forget)
+app.command()(rename)
+app.command()(merge)
+app.command()(info)
+app.command()(export)

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from everlearn.cli.model_options import classifier_type, counted, print_outcome
+from everlearn.core.errors import InputError
+
+
+def merge(
+    out: Annotated[Path, Argument(metavar="OUT", help="A new file, or one of the models.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL...")],
+) -> None:
+    """Make the model that saw the images of all these models."""
+    from everlearn.classifier.model_file import locked
+
+    kind = classifier_type()
+    distinct = {path.resolve(): path for path in models}
+    with locked(out):
+        if out.exists() and out.resolve() not in distinct:
+            raise InputError(
+                f"{out} exists, and merging would replace it. "
+                "Name a new file first, or list it among the models too."
+            )
+        first, *others = (kind.load(path, device="cpu") for path in distinct.values())
+        first.merge(*others).save(out)
+    print_outcome(f"Merged {counted(len(distinct), 'model')}.", out, first)
