@@ -7,7 +7,7 @@ from html import escape
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_runs import AWKWARD, ending_at, write_awkward_sweep, write_run
+from made_up_runs import AWKWARD, ending_at, write_awkward_sweep, write_run, write_sweep
 from markdown_it import MarkdownIt
 
 import everlearn
@@ -48,6 +48,16 @@ def test_a_narrow_terminal_drops_columns_instead_of_cutting_numbers(sweep, capsy
     output = words(capsys.readouterr().out)
     assert "80.50 ± 0.71 14.50 ± 0.71 90.17 ± 0.24" in output
     assert "also shows: FLOPs, State, Seconds" in output
+
+
+def test_published_costs_are_not_written_as_percent(tmp_path, capsys):
+    write_run(tmp_path / "a")
+    published = {"parameters": [11.2e6, None], "memory_bytes": [3e6, None]}
+    write_sweep(tmp_path, [{"folder": "a", "label": "ER", "published": published}])
+    print_report(tmp_path)
+    output = words(capsys.readouterr().out)
+    assert "Method Parameters Paper Parameters Paper memory" in output
+    assert "ER 99 11.2 M 3 MB" in output
 
 
 def test_a_run_ends_with_its_tasks_and_metrics(tmp_path, capsys):
@@ -99,9 +109,9 @@ def test_latex_compiles_alone_and_in_a_paper(sweep, tmp_path, engine, in_a_paper
     assert done.returncode == 0, done.stdout[-1500:]
     assert "Missing character" not in (tmp_path / f"{name}.log").read_text(errors="replace")
     text = subprocess.check_output(["pdftotext", f"{name}.pdf", "-"], cwd=tmp_path).decode()
-    assert all(part in text for part in ("<b>", "=1+1", "50% $o", "80.50", "75.86"))
+    assert all(part in text for part in ("<b>", "=1+1", "50% $o", "80.50", "75.86", "5% <i>"))
     assert "ひまわり" in text or "[U+3072 U+307E U+308F U+308A]" in words(text)
-    assert ("The end." in text, "Departures" in text) == (in_a_paper, not in_a_paper)
+    assert ("The end." in text, "Tasks of" in text) == (in_a_paper, not in_a_paper)
 
 
 @pytest.mark.parametrize(

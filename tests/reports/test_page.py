@@ -75,7 +75,7 @@ def test_a_page_past_its_limit_keeps_every_table_and_says_what_it_left_out(tmp_p
         write_run(tmp_path / source, settings={"data.source": source})
     everlearn.report(tmp_path, out=tmp_path / "report.html")
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert (text.count("<table"), text.count("<svg"), text.count("page light: 5")) == (2, 0, 2)
+    assert (text.count("<table"), text.count("<svg"), text.count("page light: 2")) == (2, 0, 2)
 
 
 def test_in_a_browser_it_sorts_and_highlights_with_no_error_or_request(page, tmp_path):

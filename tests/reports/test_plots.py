@@ -5,12 +5,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from made_up_runs import AWKWARD, ending_at, write_awkward_sweep, write_run
+from matplotlib.figure import Figure
 from PIL import Image
 
 import everlearn
 from everlearn.cli import main
 from everlearn.experiments import demo
 from everlearn.reports.plots import accuracy, catalogue, latent, tradeoffs
+from everlearn.reports.plots.fonts import supply_fonts
 from everlearn.reports.plots.routing import Routing
 from everlearn.reports.report import read_comparison
 
@@ -101,6 +103,13 @@ def test_pdf_has_a_page_for_each_plot_even_of_a_bare_run(tmp_path):
     if shutil.which("pdftotext"):
         text = subprocess.check_output(["pdftotext", tmp_path / "p.pdf", "-"]).decode()
         assert (text.count("\f"), text.count("50% $off_$")) == (2, 2)
+
+
+def test_a_character_outside_the_default_font_gets_another_or_is_reported():
+    figure = Figure()
+    text = figure.text(0, 0, "é \u210a \U0010fffd")  # matplotlib's STIX has the second
+    assert supply_fonts(figure) == {"\U0010fffd"}
+    assert len(text.get_fontfamily()) > 1
 
 
 def test_the_demo_ends_with_a_table_a_picture_and_the_page(tmp_path, monkeypatch, capsys):

@@ -17,6 +17,7 @@ from everlearn.reports.runs import Found, Run, Sweep
 
 PRETRAINED = "†"
 _WEIGHTS = "encoder.sha256"
+_FINGERPRINT = "data.fingerprint"
 
 
 class Stat(NamedTuple):
@@ -138,7 +139,7 @@ def _protocol_settings(run: Run) -> dict[str, Any]:
     if fingerprint := run.data.get("fingerprint"):
         # The fingerprint covers the pixels and labels, so where the files lay does not matter.
         settings["data.source"] = _last_name(settings.get("data.source"))
-        settings["data.fingerprint"] = str(fingerprint)[:12]
+        settings[_FINGERPRINT] = str(fingerprint)[:12]
     return settings
 
 
@@ -216,11 +217,9 @@ def _told_apart(names: Sequence[str], settings: Sequence[Mapping[str, Any]]) -> 
         keys = dict.fromkeys(key for index in members for key in settings[index])
         values = {key: [setting_text(settings[at].get(key)) for at in members] for key in keys}
         varying = [key for key in keys if len(set(values[key])) > 1]
-        if len(set(values.get("model.encoder", ()))) > 1:
-            # Another encoder has other weights, of course.
-            pairs = set(zip(values["model.encoder"], values.get(_WEIGHTS, ()), strict=False))
-            if _WEIGHTS in varying and len(pairs) == len(set(values["model.encoder"])):
-                varying.remove(_WEIGHTS)
+        readable = [key for key in varying if key not in (_WEIGHTS, _FINGERPRINT)]
+        if len(set(zip(*(values[key] for key in readable), strict=True))) == len(members):
+            varying = readable  # a digest is named only when nothing else would do
         usual = {key: Counter(values[key]).most_common(1)[0][0] for key in varying}
         for place, index in enumerate(members):
             # Of many varying settings, each row names only those where it stands out.

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from everlearn.core.text import printable
@@ -58,12 +59,12 @@ _ONLY_ALONE = r"\ifdefined\everlearnalone\else\expandafter\endinput\fi"
 
 
 def to_latex(comparison: Comparison) -> str:
-    lines = []
+    lines: list[str] = []
     for protocol in comparison.protocols:
         lines += _tables(protocol)
     lines += [_ONLY_ALONE, r"\clearpage\raggedright"]
     for protocol in comparison.protocols:
-        lines += _lists(protocol)
+        lines += _tasks(protocol)
     lines += [f"\n{escape(warning)}" for warning in comparison.warnings]
     body = "\n".join([*lines, r"\end{document}", ""])
     return _OPENING.replace("FONTS", _FONTS if r"\everlearntext" in body else "%") + body
@@ -83,18 +84,21 @@ def escape(text: str) -> str:
 
 def _is_portable(char: str) -> bool:
     """Whether every engine can set the character in its default font."""
-    base, *accents = unicodedata.normalize("NFD", char)
-    accented = char < "\u0180" and base.isascii() and "\u0328" not in accents  # no ogonek
+    parts = unicodedata.normalize("NFD", char)
+    accented = char < "\u0180" and parts[0].isascii() and "\u0328" not in parts  # no ogonek
     return accented or char in _SPECIAL or char in "ßæÆøØœŒłŁ–—‘’“”…"
 
 
 def _tables(protocol: Protocol) -> Iterator[str]:
-    for table in protocol_tables(protocol):
+    *tables, last = protocol_tables(protocol)
+    if sentences := departures(protocol):  # a paper's reader needs them with the numbers
+        last = replace(last, notes=[*last.notes, f"Departures: {' '.join(map(_ended, sentences))}"])
+    for table in (*tables, last):
         caption = f"{table.title}: {protocol.title}. {describe(protocol)}"
         for start in range(0, len(table.rows), _ROWS_PER_TABLE):
             yield from _float(table, start, caption)
             if start:
-                yield r"\clearpage"
+                yield r"\clearpage"  # LaTeX holds only so many waiting floats
     yield r"\ifdefined\everlearnalone\clearpage\fi"
 
 
@@ -112,7 +116,7 @@ def _float(table: Table, start: int, caption: str) -> Iterator[str]:
     yield r"\bottomrule"
     yield r"\end{tabular}}"
     yield r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
-    if table.notes:
+    if table.notes and start + _ROWS_PER_TABLE >= len(table.rows):
         yield rf"\par\smallskip{{\footnotesize\raggedright {escape(' '.join(table.notes))}\par}}"
     yield r"\end{table}"
 
@@ -122,14 +126,13 @@ def _number(text: str, best: bool) -> str:
     return rf"\textbf{{{text}}}" if best else text
 
 
-def _lists(protocol: Protocol) -> Iterator[str]:
-    lists = {"Departures from the published settings": ("itemize", departures(protocol))}
+def _ended(sentence: str) -> str:
+    return sentence.removesuffix(".") + "."
+
+
+def _tasks(protocol: Protocol) -> Iterator[str]:
     for seed, tasks in protocol.class_orders().items():
-        title = f"Tasks{', ' * bool(seed)}{seed.lower()}"
-        lists[title] = "enumerate", [", ".join(names) for names in tasks]
-    yield rf"\section*{{{escape(protocol.title)}}}"
-    for title, (kind, items) in lists.items():
-        if items:
-            yield rf"\subsection*{{{escape(title)}}}\begin{{{kind}}}"
-            yield from (rf"\item {escape(item)}" for item in items)
-            yield rf"\end{{{kind}}}"
+        title = f"Tasks of {protocol.title}{', ' * bool(seed)}{seed.lower()}"
+        yield rf"\subsection*{{{escape(title)}}}\begin{{enumerate}}"
+        yield from (rf"\item {escape(', '.join(names))}" for names in tasks)
+        yield r"\end{enumerate}"

@@ -7,10 +7,10 @@ from typing import Any
 
 from everlearn.core.text import printable, spreadsheet_text
 from everlearn.reports.comparison import Comparison, Protocol, Row, Stat
-from everlearn.reports.tables import COLUMNS
+from everlearn.reports.tables import COLUMNS, PUBLISHED_ONLY
 
 _MEASURES = (*COLUMNS, "train_cpu_seconds", "peak_memory_bytes")
-_PUBLISHED = ("acc", "fm", "la")
+_PUBLISHED = ("acc", "fm", "la", "parameters", *PUBLISHED_ONLY)
 
 
 def records(comparison: Comparison) -> list[dict[str, Any]]:
@@ -29,7 +29,7 @@ def to_csv(comparison: Comparison) -> str:
 def _record(protocol: Protocol, row: Row) -> dict[str, Any]:
     stats: dict[str, Stat | None] = {key: row.stat(key) for key in _MEASURES}
     stats |= {f"published_{key}": row.published.get(key) for key in _PUBLISHED}
-    numbers = {}
+    numbers: dict[str, float | None] = {}
     for key, stat in stats.items():
         numbers[key], numbers[f"{key}_std"] = (stat.mean, stat.std) if stat else (None, None)
     return {

@@ -25,6 +25,10 @@ def percent(stat: Stat | None) -> str:
     return f"{stat.mean:z.2f}" + ("" if stat.std is None else f" ± {stat.std:.2f}")
 
 
+def _bytes(size: float) -> str:
+    return metric_prefix(size, "B")
+
+
 class Column(NamedTuple):
     title: str
     meaning: str = ""
@@ -40,14 +44,17 @@ COLUMNS = {
     "bwt": Column("BWT", "backward transfer"),
     "task_acc": Column("Task given", "ACC when only the image's own task's classes compete"),
     "anytime_acc": Column("Anytime", "accuracy averaged along the stream"),
-    "min_acc": Column("Lowest", "each earlier task's lowest accuracy since it was learned"),
-    "worst_case_acc": Column("Worst case", "the same lowest accuracies, with the last task's"),
+    "min_acc": Column("Lowest", "the worst case, without the last task"),
+    "worst_case_acc": Column("Worst case", "each task's lowest accuracy since it was learned"),
     "train_flops": Column("FLOPs", "training compute", metric_prefix, True),
-    "state_bytes": Column(
-        "State", "weights and memory", lambda size: metric_prefix(size, "B"), True
-    ),
+    "state_bytes": Column("State", "weights and memory", _bytes, True),
     "train_seconds": Column("Seconds", "training time", lambda time: f"{time:,.1f}", True),
     "parameters": Column("Parameters", "trained and frozen", metric_prefix, True),
+}
+# Figures that papers give and a run does not record.
+PUBLISHED_ONLY = {
+    "flops_per_update": Column("FLOPs an update", cost=metric_prefix),
+    "memory_bytes": Column("memory", cost=_bytes),
 }
 COSTS = ("train_flops", "state_bytes", "train_seconds")
 BRIEF = ("acc", "fm", "la", "anytime_acc", *COSTS)
@@ -134,30 +141,35 @@ def departures(protocol: Protocol) -> list[str]:
     ]
 
 
+def _cell(column: Column, stat: Stat | None) -> Cell:
+    # A method that counts no FLOPs reports 0, which is not a measurement.
+    if stat is None or (column.cost and not stat.mean):
+        return Cell(MISSING)
+    return Cell(column.cost(stat.mean) if column.cost else percent(stat), stat.mean)
+
+
 def _cells(column: Column, stats: Sequence[Stat | None], rows: Sequence[Row]) -> list[Cell]:
-    if column.cost is not None:
-        # A method that counts no FLOPs reports 0, which is not a measurement.
-        means = [stat.mean if stat and stat.mean else None for stat in stats]
-        return [Cell(MISSING if mean is None else column.cost(mean), mean) for mean in means]
-    defined = [stat.mean for stat in stats if stat]
-    best = (min if column.lower_is_better else max)(defined) if len(defined) > 1 else None
+    """A column of the leaderboard. A metric's best value is marked."""
+    means = [stat.mean for stat in stats if stat and not column.cost]
+    best = (min if column.lower_is_better else max)(means) if len(means) > 1 else None
     cells = []
     for stat, row in zip(stats, rows, strict=True):
+        text, mean, _ = _cell(column, stat)
         fewer = f" (n={stat.seeds})" if stat and stat.seeds != len(row.runs) else ""
-        mean = stat.mean if stat else None
-        cells.append(Cell(percent(stat) + fewer, mean, best is not None and mean == best))
+        cells.append(Cell(text + fewer, mean, best is not None and mean == best))
     return cells
 
 
 def _published(protocol: Protocol, source: str | None) -> Table:
     rows = [row for row in protocol.rows if row.published and row.source == source]
-    keys = [key for key in COLUMNS if any(key in row.published for row in rows)]
-    columns = [Column("Method")]
-    for key in keys:
-        columns += [COLUMNS[key], COLUMNS[key]._replace(title=f"Paper {COLUMNS[key].title}")]
-    lines = []
-    for row in rows:
-        stats = [stat for key in keys for stat in (row.stat(key), row.published.get(key))]
-        cells = [Cell(percent(stat), stat.mean if stat else None) for stat in stats]
-        lines.append((row, [Cell(row.label), *cells]))
+    columns, cells = [Column("Method")], [[Cell(row.label) for row in rows]]
+    for key, column in (COLUMNS | PUBLISHED_ONLY).items():
+        theirs = [row.published.get(key) for row in rows]
+        if any(theirs) and key in COLUMNS:
+            columns.append(column)
+            cells.append([_cell(column, row.stat(key)) for row in rows])
+        if any(theirs):
+            columns.append(column._replace(title=f"Paper {column.title}"))
+            cells.append([_cell(column, stat) for stat in theirs])
+    lines = [(row, line) for row, *line in zip(rows, *cells, strict=True)]
     return Table(f"Ours beside {source or 'the published figures'}", columns, lines, [])

@@ -75,7 +75,9 @@ def _mark_ends(axes: Axes, ends: Sequence[tuple[Row, int, float]]) -> None:
 
 
 def draw_forgetting(rows: Sequence[Row], columns: int) -> Figure:
-    figure, panels = style.panels(len(rows), columns, 1.9 if columns <= 2 else 2.7, sharey=True)
+    figure, panels = style.panels(
+        len(rows), columns, 1.9 if len(rows) > columns else 2.7, sharey=True
+    )
     tasks = rows[0].runs[0].tasks
     after = np.arange(1, len(tasks) + 1)
     for place, (axes, row) in enumerate(zip(panels, rows, strict=True)):
@@ -108,7 +110,7 @@ def draw_matrices(rows: Sequence[Row]) -> Figure:
                 score = matrix[after, task]
                 ink = "white" if score > 75 else style.INK
                 axes.text(task + 1, after + 1, f"{score:.0f}", c=ink, ha="center", va="center")
-        axes.set(title=style.row_label(row, 26), xlabel="On task", ylabel="After task", aspect=1)
+        axes.set(title=style.row_label(row, 26), xlabel="On task", ylabel="After task")
         axes.invert_yaxis()
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

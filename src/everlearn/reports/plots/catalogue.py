@@ -49,7 +49,7 @@ def comparisons(protocol: Protocol) -> Iterator[Plot]:
             partial(accuracy.draw_stream, rows, first_task),
             curves,
         )
-    if points := tradeoffs.pairs(rows, "la", "fm"):
+    if len(points := tradeoffs.pairs(rows, "la", "fm")) > 1:
         yield Plot(
             "stability",
             "Stability against plasticity",
@@ -58,7 +58,7 @@ def comparisons(protocol: Protocol) -> Iterator[Plot]:
             [row for row, _, _ in points],
         )
     for name, cost in {"FLOPs": "train_flops", "bytes": "state_bytes"}.items():
-        if points := tradeoffs.pairs(rows, cost, "acc"):
+        if len(points := tradeoffs.pairs(rows, cost, "acc")) > 1:
             yield Plot(
                 name.lower(),
                 f"Accuracy against {name}",

@@ -28,12 +28,12 @@ def draw_latent(run: Run) -> Figure | None:
         kept = {task: rows[: max(5, _POINTS // tasks)].numpy() for task, rows in snapshot.items()}
         points = later = aligned(project(np.concatenate(list(kept.values()))), later)
         shades = [style.task_colour(task, tasks) for task, rows in kept.items() for _ in rows]
-        axes.scatter(*points.T, c=shades, s=9, linewidths=0)
+        axes.scatter(points[:, 0], points[:, 1], c=shades, s=9, linewidths=0)
         axes.set(title=f"After task {recorded[place] + 1}", xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color=style.GRID)
     shades = [style.task_colour(task, tasks) for task in range(tasks)]
     handles = [Line2D([], [], marker="o", ls="", color=shade) for shade in shades]
-    labels = [f"Task {at}: {style.plain(names[0], 16)}" for at, names in enumerate(run.tasks, 1)]
+    labels = [f"{style.plain(names[0], 16)} (task {at})" for at, names in enumerate(run.tasks, 1)]
     style.legend_below(figure, handles, labels)
     return figure
 

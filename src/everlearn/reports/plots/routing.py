@@ -58,7 +58,7 @@ class Routing:
 def draw_blocks(routing: Routing) -> Figure:
     classes, layers, options = routing.shares.shape
     flat, tasks = routing.shares.reshape(classes, -1), np.unique(routing.task_of_class)
-    heights = [max(0.5, min(0.145 * classes, 4.4)), min(0.145 * len(tasks), 3)]
+    heights = [min(0.3 + 0.145 * classes, 4.6), min(0.2 + 0.145 * len(tasks), 3.2)]
     figure = Figure(figsize=(style.WIDTH, sum(heights) + 1.6))
     by_class, by_task = figure.subplots(2, height_ratios=heights, sharex=True)
     by_class.set_yticks(*_class_ticks(routing), size=7.5)

@@ -21,7 +21,7 @@ COLOURS = (
     *("#2f6fdb", "#e0690f", "#1a9463", "#cf3b5a", "#8657d4"),
     *("#0e93a8", "#a8820a", "#cc4fb0", "#6e8c1c", "#8d6a58"),
 )
-HEAT = LinearSegmentedColormap.from_list("heat", [to_rgba(COLOURS[0], 0.04), COLOURS[0]])
+HEAT = LinearSegmentedColormap.from_list("heat", [to_rgba(COLOURS[0], a) for a in (0.04, 1)])
 WIDTH = 4.8
 """Inches. At this width the text is still legible on a phone."""
 _DASHES = ("-", "--", ":")

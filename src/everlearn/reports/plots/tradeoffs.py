@@ -1,5 +1,6 @@
 """One measure against another: stability and plasticity, accuracy and cost."""
 
+import math
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -13,6 +14,7 @@ from everlearn.reports.tables import metric_prefix
 
 _PLASTICITY = "Plasticity: learning accuracy, LA (%)"
 _STABILITY = "Stability: forgetting, FM (%, reversed)"
+_LEAST_SPAN = 4  # points of accuracy, so that noise does not fill the plot
 _COSTS = {"train_flops": ("Training FLOPs", ""), "state_bytes": ("Weights and memory", "B")}
 
 Pair = tuple[Row, Stat, Stat]
@@ -35,7 +37,8 @@ def draw_cost(points: Sequence[Pair], cost: str) -> Figure:
     figure, axes = _scatter(points)
     title, unit = _COSTS[cost]
     costs = [spent.mean for _, spent, _ in points]
-    low, high = min(costs) / 1.6, max(costs) * 1.6
+    margin = max(1.6, math.sqrt(10 * min(costs) / max(costs)))  # at least a decade in all
+    low, high = min(costs) / margin, max(costs) * margin
     if len(best := frontier(points)) > 1:
         axes.step(*zip(*best, strict=True), where="post", color=style.MUTED, lw=0.8, ls="--")
     axes.set(xscale="log", xlim=(low, high), xlabel=title, ylabel="Final accuracy, ACC (%)")
@@ -74,13 +77,11 @@ def online_and_offline(protocols: Sequence[Protocol]) -> list[tuple[Protocol, Pa
 
 def draw_online_and_offline(twins: Sequence[tuple[Protocol, Pair, Pair]]) -> Figure:
     """MuFAN's Figure 1."""
-    figure = Figure(figsize=(2.1 * style.WIDTH, max(3.2, 0.55 * len(twins) + 1)))
+    figure = Figure(figsize=(2.1 * style.WIDTH, max(3.2, 0.65 * len(twins) + 1)))
     learning, forgetting, both = figure.subplots(1, 3, width_ratios=(1, 1, 1.5))
     names = []
     for place, (protocol, *sides) in enumerate(twins):
-        data, epochs = protocol.settings["data.source"], protocol.settings["scenario.epochs"]
-        method = style.row_label(sides[0][0], 24)
-        names.append(f"{place + 1}  {style.plain(str(data), 24)}\n{method}, 1 or {epochs} epochs")
+        names.append(f"{place + 1}  {_twin_name(protocol, sides[0][0], sides[1][0])}")
         both.plot(*zip(*((la.mean, fm.mean) for _, la, fm in sides), strict=True), c=style.GRID)
         for side, (_, la, fm) in enumerate(sides):
             shade, at = style.COLOURS[side], place + 0.36 * side - 0.18
@@ -103,6 +104,14 @@ def draw_online_and_offline(twins: Sequence[tuple[Protocol, Pair, Pair]]) -> Fig
     return figure
 
 
+def _twin_name(offline: Protocol, once: Row, often: Row) -> str:
+    data, epochs = offline.settings["data.source"], offline.settings["scenario.epochs"]
+    method = f"{once.runs[0].method}, " * (once.runs[0].method not in once.name)
+    return style.plain(f"{data}, {method}", 40).removesuffix(", ") + (
+        f"\n{style.row_label(once, 32)}\nagainst {style.plain(often.name, 16)}, {epochs} epochs"
+    )
+
+
 def _same_but_updates(first: Row, second: Row) -> bool:
     """An offline run may trade updates on each batch for its epochs."""
     return {**first.settings, "method.updates": 0} == {**second.settings, "method.updates": 0}
@@ -111,11 +120,15 @@ def _same_but_updates(first: Row, second: Row) -> bool:
 def _scatter(points: Sequence[Pair]) -> tuple[Figure, Axes]:
     figure, axes = style.one_panel()
     for row, x, y in points:
-        line = style.line_style(row) | {"linestyle": "-", "linewidth": 1, "alpha": 0.6}
+        line = style.line_style(row)
+        line.update(linestyle="-", linewidth=1, alpha=0.6)
         if x.std:
             axes.plot([x.mean - x.std, x.mean + x.std], [y.mean] * 2, **line)
         if y.std:
             axes.plot([x.mean] * 2, [y.mean - y.std, y.mean + y.std], **line)
         style.mark(axes, row, x.mean, y.mean)
     axes.margins(0.08)
+    low, high = axes.get_ylim()
+    spare = max(0, _LEAST_SPAN - (high - low)) / 2
+    axes.set_ylim(low - spare, high + spare)
     return figure, axes
