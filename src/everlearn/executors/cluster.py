@@ -68,8 +68,9 @@ class RayExecutor:
         task = self._ray.remote(
             num_cpus=self._threads, num_gpus=self._gpus(), max_retries=ATTEMPTS - 1, max_calls=0
         )(_run)
+        shared = self._ray.put(function)  # once for all jobs, since it may hold a network
         for number, job in enumerate(jobs):
-            self._pending[task.remote(function, job, self._threads, Path.cwd())] = number
+            self._pending[task.remote(shared, job, self._threads, Path.cwd())] = number
         while self._pending:
             (done,), _ = self._ray.wait(list(self._pending))
             yield self._pending.pop(done), self._outcome(done)
@@ -100,8 +101,8 @@ class RayExecutor:
             _require_listener(self._address)
         try:
             self._ray.init(address=self._address, logging_level=logging.ERROR, log_to_driver=False)
-        except ConnectionError:
-            raise InputError(f"Cannot join a Ray cluster at {self._address}. {_ADVICE}") from None
+        except ConnectionError as error:  # also for a missing or wrong token
+            raise InputError(f"Cannot join a Ray cluster at {self._address}: {error}") from None
         except (RuntimeError, ValueError, ImportError, self._ray.exceptions.RayError) as error:
             raise EverlearnError(f"Cannot join Ray at {self._address}: {error}") from None
 

@@ -1,0 +1,86 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from everlearn.experiments.recipes import load_recipe, preset_names
+from everlearn.experiments.sweep_plan import plan_sweep
+from everlearn.methods.registry import get_method, method_names
+
+TABLES = [name for name in preset_names() if name.startswith(("mufan-", "instaparam-"))]
+
+
+def rows(preset):
+    return {run.label: run for run in plan_sweep(preset, {"run.seed": 0}).first_runs}
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_run_and_every_methods_own_settings_resolve(name):
+    assert plan_sweep(name, {}).first_runs
+    for method, settings in load_recipe(name).layers:
+        keys = {key.removeprefix("method.") for key in settings if key.startswith("method.")}
+        assert method is None or keys <= set(get_method(method).Config.model_fields)
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_has_a_figure_for_each_row_and_the_papers_settings(name):
+    assert load_recipe(name).sweep["paper"] == name
+    for run in rows(name).values():
+        assert run.published
+        assert not [line for line in run.departures if "(paper:" in line]
+
+
+def test_no_results_table_is_missing():
+    found = {"-".join(name.split("-")[:2]) for name in TABLES}
+    # Table 12 describes the data, and Table 18 holds Table 6's standard deviations.
+    mufan = {f"mufan-table{number}" for number in range(1, 21) if number not in (12, 18)}
+    assert found == {*mufan, "mufan-figure1", *(f"instaparam-table{n}" for n in (1, 2, 3))}
+
+
+def test_tables_that_share_a_run_agree_on_its_accuracy():
+    figures = {}
+    for run in (run for name in TABLES for run in rows(name).values()):
+        if "acc" in run.published:
+            figures.setdefault(run.spec.digest(), []).append(run.published["acc"][0])
+    shared = [values for values in figures.values() if len(values) > 1]
+    assert len(shared) >= 10
+    assert all(max(values) - min(values) <= 0.051 for values in shared)  # some print one decimal
+
+
+def test_the_appendix_settings_reach_the_methods():
+    core50, svhn = rows("mufan-table1-core50"), rows("mufan-table1-svhn")
+    assert core50["DualNet w/ MF"].spec.method.slow_lr == 1e-4
+    assert (core50["CTN"].spec.method.embedding_size, svhn["GEM"].spec.method.updates) == (16, 2)
+    assert svhn["MIR"].spec.method.memory_per_task == 50
+    assert rows("mufan-table13-svhn")["MER"].spec.method.memory_size == 5 * 50
+    assert rows("mufan-table1-mini-imagenet")["MuFAN"].spec.model.encoder == "ssdlite"
+
+
+def test_laptop_compares_every_method_on_three_seeds():
+    runs = plan_sweep("laptop", {}).first_runs
+    own = [name for name in method_names() if get_method(name).__module__.startswith("everlearn.")]
+    assert len(own) == 24
+    assert sorted((run.label, run.spec.run.seed) for run in runs) == [
+        (name, seed) for name in own for seed in range(3)
+    ]
+
+
+def test_a_laptop_row_stands_beside_the_papers_row():
+    ablation = rows("laptop-ablation")
+    assert ablation["SPN"].published["acc"] == [65.62, 0.58]
+    assert "model.width=20 (paper: 64)" in ablation["SPN"].departures
+    assert ablation["MuFAN one pair"].published is None
+    assert "method.relation_pairs=1 (paper: none)" in ablation["MuFAN one pair"].departures
+    for name, paper in (("ablation", "table9-mini-imagenet"), ("task-free", "table2-cifar100")):
+        for label, run in rows(f"laptop-{name}").items():
+            keys = {line.partition("=")[0] for line in run.departures}
+            assert not keys & {"model.norm", "method.augment", "method.relation_weight"}
+            assert label in rows(f"mufan-{paper}") or label == "MuFAN one pair"
+
+
+def test_the_manual_lists_every_preset():
+    text = (Path(__file__).parents[2] / "docs" / "presets.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"`([\w-]+)`", text))
+    for stem, sets in re.findall(r"^\| `([\w-]+)-SET` \|([^|]+)\|", text, re.MULTILINE):
+        listed |= {f"{stem}-{name.strip()}" for name in sets.split(",")}
+    assert set(preset_names()) <= listed
