@@ -10,7 +10,8 @@ from everlearn.methods.der import logit_error
 
 @pytest.mark.parametrize("shift", [0.0, 2.0])
 def test_the_penalty_is_alpha_times_the_squared_shift(shift):
-    learner, batch = tiny("der", model={"norm": "ln"}, augment=False), noise([0, 1, 1], 0)
+    learner = tiny("der", tasks=(6, 6), model={"norm": "ln"}, augment=False, distill_weight=0.3)
+    batch = noise([0, 1, 1], 0)
     learner.memory.add(batch, learner.net(batch.images))
     learner.net.head.bias.data += shift
     _, losses = learner.replay_beside(batch.images)
@@ -36,8 +37,14 @@ def test_a_class_added_later_is_held_at_the_lowest_stored_logit():
         logits, Replay(batch.images, batch.labels, logits=stored, recorded=recorded)
     )
     error.backward()
-    assert error.item() == 6  # (7 - 1)² over six entries
-    assert logits.grad.tolist() == [[0, 0, 2], [0, 0, 0]]
+    assert error.item() == pytest.approx(1.8)  # (7 - 1)², over two images and ten outputs
+    torch.testing.assert_close(logits.grad, torch.tensor([[0, 0, 0.6], [0, 0, 0]]))
+
+
+def test_a_full_width_network_with_two_classes_stays_stable():
+    learner = tiny("der", tasks=(2,), model={"width": 64}, replay_size=10)
+    for seed in range(4):
+        assert learner.observe(noise([0, 1] * 5, 0, seed))["distill"] < 3
 
 
 def test_pretraining_records_logits_when_it_ends():

@@ -6,11 +6,14 @@ from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
-from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.slots import Replay
 from everlearn.methods.registry import register
 from everlearn.nn.network import Images
+
+# A mean over fewer outputs, as in a head that has only begun to grow, is too steep for SGD.
+FEWEST_OUTPUTS = 10
 
 
 @register("der")
@@ -18,11 +21,12 @@ class Der(ReplayLearner):
     """Dark experience replay: stored images keep the logits that they got on arrival."""
 
     class Config(ReplayLearner.Config):
+        lr: Rate = 0.01
         updates: PositiveInt = 2
         replay_size: NonNegativeInt = 64
         memory_size: MemorySize = 1000
         """Images kept in all, in a reservoir."""
-        distill_weight: NonNegativeFloat = 0.3
+        distill_weight: NonNegativeFloat = 1.0
         """Weight of the squared error between present and stored logits (α)."""
 
     def build_memory(self) -> Reservoir:
@@ -58,4 +62,4 @@ def logit_error(logits: Tensor, past: Replay) -> Tensor:
     lowest = past.logits.masked_fill(~past.recorded, torch.inf).amin(1, keepdim=True)
     errors = logits - past.logits.where(past.recorded, lowest)
     errors = errors.where(past.recorded.any(1, keepdim=True), 0)
-    return errors.square().sum() / max(errors.numel(), 1)
+    return errors.square().sum() / max(len(past), 1) / max(logits.shape[1], FEWEST_OUTPUTS)

@@ -4,6 +4,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from everlearn.learner.base import Losses
+from everlearn.learner.sgd import Rate
 from everlearn.methods.der import Der, logit_error
 from everlearn.methods.registry import register
 from everlearn.nn.network import Images
@@ -14,10 +15,11 @@ class DerPlusPlus(Der):
     """DER++: dark experience replay, with a second draw from memory that replays labels."""
 
     class Config(Der.Config):
+        lr: Rate = 0.03
         replay_size: NonNegativeInt = 64
         """Images in each of the two draws from memory for each step."""
         distill_weight: NonNegativeFloat = 0.1
-        replay_weight: NonNegativeFloat = 0.5
+        replay_weight: NonNegativeFloat = 1.0
         """Weight of the cross-entropy on stored labels (β)."""
 
     def replay_beside(self, stream: Images) -> tuple[Tensor, Losses]:
