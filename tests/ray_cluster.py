@@ -56,6 +56,8 @@ def two_nodes():
     with pytest.MonkeyPatch.context() as patch, folder as home:
         keep_ray_local(patch)
         patch.setenv("RAY_TMPDIR", home)
+        for patience in ("raylet_start_wait_time_s", "worker_register_timeout_seconds"):
+            patch.setenv(f"RAY_{patience}", "600")  # for a machine that is busy with other tests
         # Without this file, Ray asks clouds' metadata servers where it is, statistics on or off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         # Closing its input, as the end of this block or of this process does, stops the cluster.

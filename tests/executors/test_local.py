@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.core.errors import InputError
-from everlearn.executors.base import LOST
+from everlearn.executors.base import LOST, Failure
 from everlearn.executors.local import LocalExecutor
 from everlearn.executors.resources import share
 
@@ -45,7 +45,7 @@ def test_a_lost_job_is_retried_and_one_that_raises_is_not(tmp_path):
         outcomes = dict(executor.map(misbehave, jobs))
     assert [len((tmp_path / how).read_text()) for how in jobs] == [3, 2, 1, 1, 1]
     assert (outcomes[0], outcomes[1], outcomes[4]) == (LOST, 1, 2)
-    assert isinstance(outcomes[2].error(), InputError) and not outcomes[2].traceback
+    assert outcomes[2] == Failure("No such thing.")
     assert outcomes[3].message == "KeyError: 'has a bug'" and "misbehave" in outcomes[3].traceback
 
 

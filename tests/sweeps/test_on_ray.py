@@ -1,12 +1,18 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 from ray_cluster import LOOPBACK, free_port, keep_ray_local, listening_addresses, two_nodes
+from safetensors.torch import load_file
 from small_sweeps import numbers, register_fragile, sweep_file
+from teaching import answers, pairs, tiny, tiny_settings, write_photos, write_weights
 
 import everlearn
+from everlearn.cli import main
+from everlearn.data.items import FileItem
 from everlearn.executors.cluster import RayExecutor
+from everlearn.nn.embedder import Embedder
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -45,6 +51,44 @@ def test_ray_and_local_workers_survive_a_kill_and_agree(cluster, tmp_path, monke
     for folder in found["ray"]:
         states = (everlearn.load_learner(f"{out}/{folder}").state_dict() for out in found)
         torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_learning_on_ray_equals_learning_here(cluster, tmp_path, monkeypatch, caplog):
+    weights = write_weights(tmp_path / "weights.safetensors")
+    photos = write_photos(tmp_path / "photos", "red", "green", "blue", numbers=range(50))
+    whole = (photos / "red" / "shot0.png").read_bytes()
+    (photos / "red" / "cut.png").write_bytes(whole[:200])
+    here = tiny(weights)
+    assert here.learn(photos).added == 150
+    here.save(tmp_path / "here.safetensors")
+
+    # The driver is told that one photo has other bytes than the workers will find in it.
+    odd, encoded_here = str(photos / "blue" / "shot7.png"), []
+    content, forward = FileItem.content, Embedder.forward
+    kept = Path(odd).read_bytes()
+    Path(odd).write_bytes(whole)
+    monkeypatch.setattr(FileItem, "content", lambda it: kept if it.name == odd else content(it))
+    monkeypatch.setattr(
+        Embedder, "forward", lambda self, x: encoded_here.append(len(x)) or forward(self, x)
+    )
+    settings = [f"--set={key}={value}" for key, value in tiny_settings(weights).items()]
+    with pytest.raises(SystemExit, match="0"):
+        main(["learn", f"{tmp_path}/ray.safetensors", str(photos), "--ray", cluster[0], *settings])
+    assert encoded_here == [1]
+    assert "could not read 1 of the images" in caplog.text
+
+    local, shared = (load_file(tmp_path / f"{name}.safetensors") for name in ("here", "ray"))
+    for name in (name for name in local if name.startswith(("images.", "head."))):
+        torch.testing.assert_close(shared[name], local[name], rtol=1e-4, atol=1e-4)
+    on_ray = everlearn.Classifier.load(tmp_path / "ray.safetensors")
+    assert on_ray.info() == here.info()
+    assert answers(on_ray) == pytest.approx(answers(here), abs=1e-3)
+
+
+def test_a_trained_method_cannot_learn_on_ray():
+    classifier = everlearn.Classifier("er", settings={"model.width": 2})
+    with pytest.raises(everlearn.InputError, match="slda or ridge"):
+        classifier.learn(pairs("red"), ray="")
 
 
 def test_the_cluster_has_two_nodes_and_listens_only_on_loopback(cluster):

@@ -10,6 +10,7 @@ import torch
 
 from everlearn.classifier import model_file, predicting
 from everlearn.classifier.calibration import UNKNOWN_THRESHOLD
+from everlearn.classifier.distributed import encoding_on_ray
 from everlearn.classifier.encoding import Journal
 from everlearn.classifier.model import Model
 from everlearn.classifier.reading import Skipped, digests, unlabelled, warn
@@ -94,14 +95,17 @@ class Classifier:
             "settings": self._model.recipe.settings(),
         }
 
-    def learn(self, source: Any, labels: Any = None, *, strict: bool = False) -> Learned:
+    def learn(
+        self, source: Any, labels: Any = None, *, strict: bool = False, ray: str | None = None
+    ) -> Learned:
         """Learn one source, a list of paths to sources, or images with `labels`. All or nothing."""
         items: list[Item] = []
         for opened in _open(source, labels):
             items += opened.train
             if opened.test:
                 warn(f"{len(opened.test):,} images of the test split are left for evaluate.")
-        learned = teach(self._model, items, strict, self._journal)
+        with encoding_on_ray(self._model, ray):
+            learned = teach(self._model, items, strict, self._journal)
         self._journal.embeddings.clear()
         return learned
 

@@ -1,7 +1,7 @@
 """A classifier by a closed-form method. Its file holds sums and embeddings, but no encoder."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from everlearn.classifier.calibration import Calibration, Judge, closeness, prototypes_of
-from everlearn.classifier.encoding import Journal, encode
+from everlearn.classifier.encoding import Embeddings, Journal, encode
 from everlearn.classifier.model import Example, Model, under
 from everlearn.classifier.reading import Skipped
 from everlearn.classifier.recipe import WEIGHTS_KEY, Recipe
@@ -33,6 +33,7 @@ class SolvedModel(Model):
         kind = cast(type[ClosedFormLearner], recipe.kind)
         self.head = kind.Head(recipe.method, sum(widths), recipe.classifier.seed)
         self.embeddings = torch.zeros(0, sum(widths))
+        self.encode: Callable[..., Iterator[Embeddings]] = encode
         self._embedder: Embedder | None = None
         self._calibrated = True
 
@@ -92,7 +93,7 @@ class SolvedModel(Model):
         identity = [self.recipe.model.encoder, self.sha256, method.input_size, method.depths]
         journal.open(json.dumps(identity), sum(self.widths))
         if missing := {key: item for key, item in items.items() if key not in journal.embeddings}:
-            journal.extend(encode(missing, self.embedder, skipped))
+            journal.extend(self.encode(missing, self.embedder, skipped))
         return journal.embeddings
 
     def add(self, examples: Sequence[Example], embeddings: Tensor) -> None:

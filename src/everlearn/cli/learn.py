@@ -10,7 +10,7 @@ from everlearn.cli.model_options import (
     counted,
     print_outcome,
 )
-from everlearn.cli.options import Assignments, parse_assignments
+from everlearn.cli.options import Assignments, Cluster, parse_assignments
 
 _SOURCES = "Class folders, an archive of them, parquet, or a CSV list of path and label."
 _METHODS = "slda (the default), ridge, mufan, or another that needs no task at test time."
@@ -27,6 +27,7 @@ def learn(
         str | None, Option(metavar="NAME", help="Put every image in this class.")
     ] = None,
     strict: Strict = False,
+    ray: Cluster = None,
     device: Device = "auto",
     assignments: Assignments = None,
 ) -> None:
@@ -34,7 +35,7 @@ def learn(
     settings = parse_assignments(assignments)
     editing = classifier_type().editing(model, method, encoder, settings=settings, device=device)
     with editing as classifier:
-        learned = classifier.learn(sources, label, strict=strict)
+        learned = classifier.learn(sources, label, strict=strict, ray=ray)
     parts = [f"Learned {counted(learned.added, 'image')}"]
     parts += [f"added {counted(len(learned.new_classes), 'class')}"] if learned.new_classes else []
     parts += [f"already had {learned.repeated:,}"] if learned.repeated else []

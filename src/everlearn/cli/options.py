@@ -14,6 +14,9 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as model.width=20."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT or auto.")
+]
 Data = Annotated[str | None, typer.Option(metavar="SOURCE", help="A data set's name, or a path.")]
 
 

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from everlearn.cli.options import Assignments, Data, parse_assignments
+from everlearn.cli.options import Assignments, Cluster, Data, parse_assignments
 from everlearn.core.errors import EverlearnError
 
 
@@ -13,9 +13,7 @@ def sweep(
     workers: Annotated[
         int | None, Option(metavar="N", help="Local processes; one a GPU or core by default.")
     ] = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT or auto.")
-    ] = None,
+    ray: Cluster = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where the runs go.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only list the runs and their estimated FLOPs.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.errors import EverlearnError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -19,12 +19,8 @@ SECONDS_TO_STOP = 60
 @dataclass(frozen=True)
 class Failure:
     message: str
-    bad_input: bool = False
     traceback: str = ""
     """Only of an error that nobody foresaw."""
-
-    def error(self) -> EverlearnError:
-        return InputError(self.message) if self.bad_input else EverlearnError(self.message)
 
 
 LOST = Failure(f"Its worker died {ATTEMPTS} times. It may have run out of memory.")
@@ -42,7 +38,7 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except EverlearnError as error:
-        return Failure(str(error), isinstance(error, InputError))
+        return Failure(str(error))
     except Exception as error:
         return Failure(f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
 

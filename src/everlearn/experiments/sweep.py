@@ -87,7 +87,8 @@ class _Driver:
 
     def rehearse(self) -> list[dict[str, Any]]:
         """List the runs and their cost. Where the winner is open, the first candidate stands in."""
-        runs, open_contests = list(self.plan.first_runs), {}
+        runs = list(self.plan.first_runs)
+        open_contests: dict[str, list[Run]] = {}
         self._unfinished(runs)
         for name, candidates in self.plan.contests.items():
             trials = [trial for candidate in candidates for trial in candidate.trials]
@@ -162,10 +163,11 @@ class _Driver:
                 self.warned.add(line)
                 self.display.warn(line.removeprefix("Warning: "))
         if self._unfinished([run]):
-            return self._fail(run, Failure("Its results are not in the folder. Run it again."))
+            self._fail(run, Failure("Its results are not in the folder. Run it again."))
+            return
         accuracy = self.results[run.folder]["metrics"]["acc"]
         score = "finished" if accuracy is None else f"{accuracy:.1f}%"
-        return self.display.note(f"[{self._done()}/{self.plan.size()}] {run.folder}: {score}")
+        self.display.note(f"[{self._done()}/{self.plan.size()}] {run.folder}: {score}")
 
     def _fail(self, run: Run, failure: Failure) -> None:
         self.errors[run.folder] = failure.message
@@ -188,9 +190,9 @@ class _Driver:
         scored = []
         for candidate in candidates:
             found = [self.results.get(trial.folder) for trial in candidate.trials]
-            scores = [results and results["metrics"]["acc"] for results in found]
+            scores: list[Any] = [one["metrics"]["acc"] if one else None for one in found]
             if None not in scores:
-                scored.append((fmean(map(float, scores)), candidate))  # type: ignore[arg-type]
+                scored.append((fmean(scores), candidate))
         return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
     def _record(self, run: Run) -> dict[str, Any]:

@@ -7,7 +7,6 @@ makes for each batch, which are then priced at one pass through the real network
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -129,11 +128,15 @@ def _noise(learner: Learner, count: int) -> torch.Tensor:
     return torch.randint(256, (count, 3, side, side), dtype=torch.uint8, generator=generator)
 
 
-def _observe(learner: Learner, layout: Layout, task: int, size: int, phase: Any = "online") -> int:
+def _observe(
+    learner: Learner, layout: Layout, task: int, size: int, phase: Phase = "online"
+) -> int:
     labels = layout.outputs(task).start + torch.arange(size) % layout.task_sizes[task]
-    told = {} if learner.setup.scenario == "task-free" else {"task": task, "progress": 0.5}
+    batch = Batch(_noise(learner, size), labels, phase=phase)
+    if learner.setup.scenario != "task-free":
+        batch = replace(batch, task=task, progress=0.5)
     with flops.counting() as tally:
-        learner.observe(replace(Batch(_noise(learner, size), labels, phase=phase), **told))
+        learner.observe(batch)
     return tally.flops
 
 
