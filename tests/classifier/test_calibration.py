@@ -1,0 +1,62 @@
+import math
+
+import pytest
+import torch
+
+from everlearn.classifier.calibration import Calibration, Judge, prototypes_of
+from everlearn.classifier.results import Confusion, Evaluation, Guess, Prediction
+
+
+def fitted(logits, labels):
+    calibration = Calibration()
+    calibration.add_scores(logits, labels)
+    return calibration
+
+
+def test_it_recovers_the_temperature_that_made_the_labels():
+    dice = torch.Generator().manual_seed(0)
+    logits = 40 * torch.randn(4000, 5, generator=dice)
+    labels = (logits / 20).softmax(1).multinomial(1, generator=dice)[:, 0]
+    whole, halves = fitted(logits, labels), fitted(logits[:1000], labels[:1000])
+    halves.absorb(fitted(logits[1000:], labels[1000:]))
+    assert whole.scale() == pytest.approx(1 / 20, rel=0.06)
+    assert halves.scale() == pytest.approx(whole.scale())
+
+
+def test_eight_right_answers_earn_nine_tenths_and_absent_classes_are_ignored():
+    logits = torch.tensor([[1.0, 0.0, -math.inf]]).repeat(9, 1)
+    labels = torch.tensor([0] * 8 + [2])
+    assert fitted(logits, labels).scale() == pytest.approx(math.log(9), rel=0.03)
+    assert fitted(logits[:8, :1], labels[:8]).scale() is None
+
+
+def test_familiarity_is_the_normal_share_below_the_best_class_cosine():
+    judge = Judge(math.log(3), torch.eye(2), usual=(0.8, 0.2))
+    summaries = torch.tensor([[0.8, 0.6], [0.8, 0.6]])
+    probabilities, familiarity = judge(torch.eye(2), summaries)
+    assert probabilities[0].tolist() == pytest.approx([0.75, 0.25])
+    assert familiarity.tolist() == pytest.approx([0.5, 0.1587], abs=1e-4)
+
+
+def test_a_class_of_one_image_is_as_familiar_as_a_large_one():
+    dice = torch.Generator().manual_seed(0)
+    noise = torch.randn(400, 2000, generator=dice, dtype=torch.float64) / 2000**0.5
+    images = torch.nn.functional.normalize(noise + 0.8 * torch.eye(2000)[0], dim=1)
+    sums = torch.stack([images[0], images[1:200].sum(0)])
+    rare, common = (images[200:] @ prototypes_of(sums, torch.tensor([1, 199])).T).mean(0).tolist()
+    assert rare == pytest.approx(common, rel=0.05)
+
+
+def test_evaluation_by_hand():
+    def said(best, confidence, known=True):
+        return Prediction("", best if known else None, confidence, 0.5, [Guess(best, confidence)])
+
+    predictions = [said("a", 1.0), said("b", 0.9), said("b", 0.6, known=False), said("a", 0.3)]
+    result = Evaluation.of(["a", "a", "b", "c"], predictions, ["a", "b"], [])
+    assert result.accuracy == 50
+    assert result.calibration_error == pytest.approx(100 * (0.9 + 0.4 + 0.3) / 4)
+    scores = {
+        name: (s.images, s.accuracy, s.unknown, s.taught) for name, s in result.classes.items()
+    }
+    assert scores == {"a": (2, 50, 0, True), "b": (1, 100, 100, True), "c": (1, 0, 0, False)}
+    assert result.confusions == [Confusion("a", "b", 1), Confusion("c", "a", 1)]

@@ -1,0 +1,119 @@
+"""Order, forget and merge are exact to rounding, in confidence and familiarity too."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from teaching import COLOURS, answers, pairs, photo, tiny, write_weights
+
+from everlearn import InputError
+
+METHODS = ["slda", "ridge"]
+shots = st.tuples(st.sampled_from(list(COLOURS)), st.integers(0, 7))
+albums = st.lists(shots, min_size=1, max_size=20, unique=True)
+few = settings(max_examples=10)
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def taught(request, weights):
+    blank = tiny(weights, request.param)
+
+    def teach(*sittings):
+        classifier = copy.deepcopy(blank)
+        for album in filter(None, sittings):
+            classifier.learn([(photo(*shot), shot[0]) for shot in album])
+        return classifier
+
+    return teach
+
+
+def assert_same(first, second):
+    assert first.classes == second.classes
+    assert answers(first) == pytest.approx(answers(second), abs=1e-4)
+
+
+@few
+@given(albums, st.data())
+def test_order_and_sittings_do_not_matter(taught, album, data):
+    shuffled = data.draw(st.permutations(album))
+    cut = data.draw(st.integers(0, len(album)))
+    assert_same(taught(album), taught(shuffled[:cut], shuffled[cut:]))
+
+
+@few
+@given(albums, albums)
+def test_forgetting_images_gives_the_model_that_never_saw_them(taught, kept, more):
+    unwanted = [shot for shot in [*more, ("red", 50)] if shot not in kept]
+    classifier = taught(unwanted, kept)
+    assert classifier.forget(images=[photo(*shot) for shot in unwanted]) == len(unwanted)
+    assert_same(classifier, taught(kept))
+
+
+@few
+@given(albums, albums)
+def test_merging_gives_the_model_that_saw_both(taught, first, second):
+    other = taught(second)
+    before = answers(other)
+    assert_same(taught(first).merge(other), taught(first + second))
+    assert answers(other) == before
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_forgotten_class_leaves_no_trace_in_the_file(weights, tmp_path, method):
+    wiser, never = tiny(weights, method), tiny(weights, method)
+    wiser.learn(pairs("pink"))
+    for classifier in (wiser, never):
+        classifier.learn(pairs("red", "blue"))
+    wiser.save(tmp_path / "wiser")
+    assert wiser.forget("pink") == 6
+    wiser.save(tmp_path / "wiser")
+    never.save(tmp_path / "never")
+    assert (tmp_path / "wiser").read_bytes() == (tmp_path / "never").read_bytes()
+
+
+def test_forgetting_everything_leaves_a_model_that_can_learn(weights, tmp_path):
+    classifier = tiny(weights)
+    classifier.learn(pairs("red"))
+    classifier.forget("red")
+    classifier.save(tmp_path / "empty")
+    assert not any(tensor.any() for tensor in load_file(tmp_path / "empty").values())
+    classifier = classifier.load(tmp_path / "empty")
+    classifier.learn(pairs("blue"))
+    assert classifier.classes == {"blue": 6}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_fixed_size_models_merge_exactly_but_cannot_forget(weights, tmp_path, method):
+    first, second, both = (tiny(weights, method, classifier__fixed_size=True) for _ in range(3))
+    early, late = pairs("red", "blue"), pairs("green", "red", numbers=range(6, 40))
+    first.learn(early)
+    second.learn(late)
+    both.learn(early + late)
+    assert first.merge(second).classes == {"red": 40, "blue": 6, "green": 34}
+    torch.testing.assert_close(
+        first._model.head.solution(), both._model.head.solution(), atol=1e-2, rtol=1e-3
+    )
+
+    both.save(tmp_path / "before")
+    both.learn(pairs("blue", numbers=range(100, 200)))
+    both.save(tmp_path / "after")
+    sizes = [(tmp_path / name).stat().st_size for name in ("before", "after")]
+    assert sizes[0] == pytest.approx(sizes[1], abs=16)
+    with pytest.raises(InputError, match="fixed-size model cannot forget"):
+        both.forget("red")
+
+
+def test_only_like_models_merge(weights, tmp_path):
+
+    classifier = tiny(weights)
+    unlike = {
+        r"method\.name=slda, not ridge": tiny(weights, "ridge"),
+        r"input_size=32, not 40": tiny(weights, data__size=40),
+        "different encoder weights": tiny(write_weights(tmp_path / "other", seed=1)),
+    }
+    for reason, other in unlike.items():
+        with pytest.raises(InputError, match=reason):
+            classifier.merge(other)

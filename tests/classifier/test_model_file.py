@@ -1,0 +1,148 @@
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+from teaching import answers, pairs, photo, tiny, tiny_settings, write_weights
+
+from everlearn import Classifier, EverlearnError, InputError
+from everlearn.classifier import solved
+from everlearn.classifier.encoding import Journal
+from everlearn.store import tensor_file
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def path(weights, tmp_path):
+    with Classifier.editing(tmp_path / "model", settings=tiny_settings(weights)) as classifier:
+        classifier.learn(pairs("red"))
+    return tmp_path / "model"
+
+
+def interrupt_after_one_batch(path, monkeypatch, examples):
+    def interrupted(*arguments):
+        yield next(encode(*arguments))
+        raise KeyboardInterrupt
+
+    encode = solved.encode
+    with monkeypatch.context() as patch:
+        patch.setattr(solved, "encode", interrupted)
+        with pytest.raises(KeyboardInterrupt), Classifier.editing(path) as classifier:
+            classifier.learn(examples)
+    return Journal.of_model(path).path
+
+
+@pytest.mark.parametrize(("torn", "encoded_again"), [(0, 0), (5, 1)])
+def test_an_interrupted_learn_keeps_the_model_and_its_work(
+    path, weights, monkeypatch, encoded, torn, encoded_again
+):
+    before, examples = path.read_bytes(), pairs("blue", numbers=range(70))
+    journal = interrupt_after_one_batch(path, monkeypatch, examples)
+    assert path.read_bytes() == before
+    journal.write_bytes(journal.read_bytes()[: -torn or None])
+    encoded.clear()
+    with Classifier.editing(path) as classifier:
+        classifier.learn(examples)
+    assert encoded == [70 - 64 + encoded_again]
+    assert not journal.exists()
+    unbroken = tiny(weights)
+    unbroken.learn(pairs("red") + examples)
+    assert answers(Classifier.load(path)) == pytest.approx(answers(unbroken), abs=1e-4)
+
+
+def test_another_encoder_does_not_use_the_journal(path, weights, monkeypatch, encoded):
+    interrupt_after_one_batch(path, monkeypatch, pairs("blue"))
+    path.unlink()
+    encoded.clear()
+    with Classifier.editing(path, settings=tiny_settings(weights, data__size=40)) as classifier:
+        classifier.learn(pairs("blue"))
+    assert encoded == [6]
+
+
+def test_forget_removes_what_interrupted_writers_left(path, monkeypatch):
+    journal = interrupt_after_one_batch(path, monkeypatch, pairs("blue"))
+    leftover = Path(shutil.copy(path, path.with_name(".model.1234.partial")))
+    with Classifier.editing(path) as classifier:
+        classifier.forget("red")
+    assert not journal.exists()
+    assert not leftover.exists()
+
+
+def test_learn_works_without_a_cache_folder(path, monkeypatch, caplog):
+    monkeypatch.setenv("EVERLEARN_CACHE", str(path))  # a file, so no folder can be made there
+    with Classifier.editing(path) as classifier:
+        assert classifier.learn(pairs("blue")).added == 6
+    assert "An interruption would lose" in caplog.text
+
+
+def test_two_writers_at_once_lose_nothing(path, monkeypatch):
+    waiting = threading.Event()
+    monkeypatch.setattr("everlearn.classifier.model_file.warn", lambda _: waiting.set())
+
+    def second_writer():
+        with Classifier.editing(path) as classifier:
+            classifier.learn(pairs("green"))
+
+    thread = threading.Thread(target=second_writer)
+    with Classifier.editing(path) as classifier:
+        thread.start()
+        assert waiting.wait(60)
+        classifier.learn(pairs("blue"))
+    thread.join()
+    assert Classifier.load(path).classes == {"red": 6, "blue": 6, "green": 6}
+
+
+def test_a_failed_save_leaves_the_old_model(path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(EverlearnError, match="No space"), Classifier.editing(path) as classifier:
+        classifier.learn(pairs("blue"))
+    assert Classifier.load(path).classes == {"red": 6}
+
+
+def test_other_weights_are_refused_and_moved_ones_are_found(path, weights, tmp_path):
+    other, moved = write_weights(tmp_path / "other", seed=1), shutil.copy(weights, tmp_path / "w")
+    with pytest.raises(InputError, match=r"needs the weights of test_resnet with SHA-256 \w{64}"):
+        Classifier.load(path, settings={"model.encoder_weights": other}).predict(photo("red", 0))
+    found = Classifier.load(path, settings={"model.encoder_weights": moved})
+    assert answers(found) == answers(Classifier.load(path))
+
+
+def test_settings_of_an_existing_model_may_be_repeated_but_not_changed(path, weights):
+    Classifier.load(path, settings=tiny_settings(weights))
+    changes = {"method.name": "ridge", "model.encoder": "resnet18", "classifier.fixed_size": True}
+    for key, value in changes.items():
+        with pytest.raises(InputError, match=f"created with {key}="):
+            Classifier.load(path, settings={key: value})
+
+
+@pytest.mark.parametrize(
+    ("change", "version", "reason"),
+    [
+        ({}, 2, "format version 2"),
+        ({"classes": []}, 1, "damaged"),
+        ({"classes": ["red", "red"]}, 1, "damaged"),
+        ({"widths": [10**6]}, 1, "damaged"),
+        ({"settings": 3}, 1, "damaged"),
+    ],
+)
+def test_a_newer_or_inconsistent_file_is_refused(path, change, version, reason):
+    tensors, metadata = tensor_file.load(path, "model", 1)
+    tensor_file.save(path, tensors, metadata | change, "model", version)
+    with pytest.raises(InputError, match=reason):
+        Classifier.load(path)
+
+
+@pytest.mark.parametrize("method", ["slda", "ridge", "er"])
+def test_files_of_version_1_still_answer_and_learn(method, weights):
+    settings = {} if method == "er" else {"model.encoder_weights": weights}
+    classifier = Classifier.load(FIXTURES / f"model-v1-{method}.safetensors", settings=settings)
+    recorded = json.loads((FIXTURES / "model-v1-answers.json").read_text())[method]
+    expected = {(path, label): value for path, label, value in recorded}
+    assert answers(classifier) == pytest.approx(expected, abs=1e-3)
+    classifier.learn(pairs("green", numbers=[0]))
+    assert classifier.classes == {"red": 6, "blue": 6, "green": 1}
