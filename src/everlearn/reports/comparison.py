@@ -170,7 +170,9 @@ def _seed_order(run: Run) -> tuple[int, str]:
 def _grouped(runs: Sequence[Run], keys: Sequence[Mapping[str, Any]]) -> list[list[Run]]:
     groups: dict[str, list[Run]] = {}
     for run, key in zip(runs, keys, strict=True):
-        groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
+        # An unset setting equals one that an earlier version did not have.
+        given = {name: value for name, value in key.items() if value is not None}
+        groups.setdefault(json.dumps(given, sort_keys=True), []).append(run)
     return list(groups.values())
 
 

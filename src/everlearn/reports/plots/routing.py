@@ -79,7 +79,7 @@ def draw_blocks(routing: Routing) -> Figure:
 
 
 def draw_overlap(routing: Routing) -> Figure:
-    figure = Figure(figsize=(style.WIDTH, 5.2))
+    figure = Figure(figsize=(style.WIDTH, min(2.8 + 0.1 * len(routing.names), 5.2)))
     axes = figure.subplots()
     _heat(axes, routing.overlap())
     axes.set_xticks(*_class_ticks(routing), size=7.5, rotation=90)

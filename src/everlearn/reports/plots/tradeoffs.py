@@ -106,10 +106,11 @@ def draw_online_and_offline(twins: Sequence[tuple[Protocol, Pair, Pair]]) -> Fig
 
 def _twin_name(offline: Protocol, once: Row, often: Row) -> str:
     data, epochs = offline.settings["data.source"], offline.settings["scenario.epochs"]
-    method = f"{once.runs[0].method}, " * (once.runs[0].method not in once.name)
-    return style.plain(f"{data}, {method}", 40).removesuffix(", ") + (
-        f"\n{style.row_label(once, 32)}\nagainst {style.plain(often.name, 16)}, {epochs} epochs"
-    )
+    lines = [style.plain(str(data), 32), style.row_label(once, 32), f"1 against {epochs} epochs"]
+    if once.name != often.name:
+        lines[0] += f", {style.plain(once.runs[0].method, 20)}"
+        lines[1] += f" against {style.plain(often.name, 20)}"
+    return "\n".join(lines)
 
 
 def _same_but_updates(first: Row, second: Row) -> bool:
