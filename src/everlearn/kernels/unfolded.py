@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from everlearn.kernels.filters import taps_first, taps_last
+
 
 def unfolded_conv(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """Equals `F.conv2d(x, weight, stride=stride, padding=size // 2)`, for a stride of 1 or 2."""
@@ -22,7 +24,7 @@ class _Unfolded(torch.autograd.Function):
         (height, width, images, channels), size = x.shape, weight.shape[-1]
         rows, cols = _reach(height, size, stride), _reach(width, size, stride)
         y = x.new_empty(-(-height // stride), -(-width // stride), images, len(weight))
-        filters = weight.flatten(2).mT.contiguous().view(len(weight), size, -1).transpose(0, 1)
+        filters = taps_first(weight).view(len(weight), size, -1).transpose(0, 1)
         unfolded = []
         for phase in range(min(stride, size)):
             source = x[phase::stride]
@@ -52,7 +54,7 @@ class _Unfolded(torch.autograd.Function):
             for tap, (outputs, phase, inputs) in enumerate(rows):
                 source = unfolded[phase][inputs].flatten(0, 2)
                 torch.mm(dy[outputs].flatten(0, 2).T, source, out=d_filters[:, tap])
-            d_weight = d_filters.view(-1, size, size, channels).permute(0, 3, 1, 2).contiguous()
+            d_weight = taps_last(d_filters.view(-1, size * size, channels), size)
         if ctx.needs_input_grad[0]:
             d_unfolded = [torch.zeros_like(part) for part in unfolded]
             for tap, (outputs, phase, inputs) in enumerate(rows):

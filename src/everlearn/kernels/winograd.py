@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from everlearn.kernels.filters import taps_first, taps_last
+
 Tile = tuple[int, int]
 """A tile's height and width, each 2, 4 or 8."""
 
@@ -48,7 +50,7 @@ class _Winograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, taps: Tensor, blocks: Any) -> Tensor:
         products, (out_channels, channels) = len(taps), weight.shape[:2]
-        filters = torch.bmm(taps.expand(out_channels, -1, -1), weight.flatten(2).mT).transpose(0, 1)
+        filters = _each(taps, taps_first(weight)).transpose(0, 1)
         y = x.new_empty(*x.shape[:3], out_channels)
         keeps, kept = ctx.needs_input_grad[1] and x.numel() <= _MOST_VALUES_KEPT, []
         for rows, cols in blocks:
@@ -84,21 +86,24 @@ class _Winograd(torch.autograd.Function):
                 d_in, target = torch.bmm(d_out, filters), dx[rows.inputs, cols.inputs]
                 _from_tiles(d_in, rows.spread.T, cols.spread.T, target, add=overlap)
         if d_filters is not None:
-            # A product and a copy: BLAS is several times slower at writing rows of only nine.
-            d_weight = (taps.T @ d_filters.view(products, -1)).view(3, 3, out_channels, channels)
-            d_weight = d_weight.permute(2, 3, 0, 1).contiguous()
+            d_weight = taps_last(_each(taps.T, d_filters.transpose(0, 1)), 3)
         return dx, d_weight, None, None
 
 
+def _each(matrix: Tensor, stack: Tensor) -> Tensor:
+    """`matrix @ stack`. Threads share many small products better than one long, thin one."""
+    return torch.bmm(matrix.expand(len(stack), -1, -1), stack)
+
+
 def _to_tiles(block: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    half = (down @ block.flatten(1)).view(len(down), block.shape[1], -1)
-    return torch.bmm(across.expand(len(down), -1, -1), half)
+    half = _each(down, block.flatten(2).transpose(0, 1))
+    return _each(across, half.transpose(0, 1))
 
 
 def _from_tiles(tiles: Tensor, down: Tensor, across: Tensor, block: Tensor, add: int) -> None:
     """Write into `block`, or add to it if `add` is 1."""
     count = down.shape[1]
-    half = torch.bmm(across.expand(count, -1, -1), tiles.view(count, across.shape[1], -1))
+    half = _each(across, tiles.view(count, across.shape[1], -1))
     block.view(len(block), -1).addmm_(down, half.view(count, -1), beta=add)
 
 
