@@ -204,7 +204,9 @@ def test_a_superkernel_changes_only_inside_the_largest_picked_crop(engine, optio
 @pytest.mark.parametrize("penalty", ["ewc", "l2"])
 def test_the_penalty_holds_picked_blocks_near_their_anchors(penalty):
     def drift(**method):
-        learner = second_task(small(routing="random", random_share=1, lr=1e-6, **method))
+        learner = second_task(
+            small(routing="random", random_share=1, lr=1e-6, initial_gain=0.1, **method)
+        )
         before = torch.nn.utils.parameters_to_vector(learner.graph.body())
         for _ in range(5):
             learner.observe(batch(1))

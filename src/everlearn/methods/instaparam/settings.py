@@ -36,13 +36,13 @@ Kernels = Annotated[
 
 
 class SharedConfig(Learner.Config):
-    lr: Rate = 0.01
+    lr: Rate = 0.003
     """Learning rate of the meta-graph (SGD)."""
-    updates: PositiveInt = 3
+    updates: PositiveInt = 5
     """Steps of the controller and of the meta-graph for each stream batch."""
     norm_groups: PositiveInt = 2
     """Groups of the normalisation when model.norm is gn."""
-    initial_gain: float = Field(0.1, gt=0, le=1)
+    initial_gain: float = Field(1.0, gt=0, le=1)
     """The scale that each option's last normalisation starts with."""
     routing: Literal["controller", "random", "random-per-task"] = "controller"
     """Who picks the paths: the controller, or chance for each image or for each task."""
@@ -60,7 +60,7 @@ class SharedConfig(Learner.Config):
     """The most that earlier tasks' use takes off a block's chance (γ); 0 turns it off."""
     penalty: Literal["ewc", "l2", "off"] = "ewc"
     """What holds the picked blocks near their values after earlier tasks."""
-    ewc_weight: Strength = 100.0
+    ewc_weight: Strength = 1.0
     """Weight λ of the penalty when it is ewc."""
     l2_weight: Strength = 0.1
     """Weight λ of the penalty when it is l2."""
@@ -91,7 +91,7 @@ class FullConfig(SharedConfig):
 
 
 class SingleConfig(SharedConfig):
-    lr: Rate = 0.003
+    lr: Rate = 0.001
     """Learning rate of the meta-graph (SGD)."""
     kernels: Kernels = (7, 5, 3, 1)
     """The options of a layer: central crops of its superkernels, of these sizes."""
