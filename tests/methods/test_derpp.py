@@ -2,13 +2,14 @@ import pytest
 import torch
 from replay_tools import noise, spy, tiny, two_tasks, weights
 
-SETTINGS = {"updates": 1, "augment": False, "replay_size": 12}  # a draw is then the whole memory
+# A draw of 12 is the whole memory.
+SETTINGS = {"lr": 0.03, "updates": 1, "augment": False, "replay_size": 12}
 
 
 @pytest.mark.parametrize(
     ("other", "settings"),
     [
-        ("der", {"distill_weight": 0.3, "replay_weight": 0}),
+        ("der", {"distill_weight": 1, "replay_weight": 0}),
         ("er", {"distill_weight": 0, "replay_weight": 1}),
     ],
 )

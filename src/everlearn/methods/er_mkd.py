@@ -60,11 +60,11 @@ class ErMkd(Er):
                 targets = self.teacher(self.net, distorted)
             views = self.net.forward_groups(distorted, images)
             rivals = self.rivals(joined.labels)
-            drift = sum(divergence(logits, targets, rivals, temperature) for logits in views) / 2
+            first, second = (divergence(logits, targets, rivals, temperature) for logits in views)
             losses = self.step(
                 {
                     "labels": self.cross_entropy(views[0], joined),
-                    "distill": weight * temperature**2 * drift,
+                    "distill": weight * temperature**2 * ((first + second) / 2),
                 }
             )
         return losses
