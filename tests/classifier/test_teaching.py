@@ -152,10 +152,9 @@ def test_settings_that_cannot_work_are_refused(method, settings, reason):
 SMALL = {"model.width": 8, "data.size": 16, "method.replay_size": 10}
 
 
-@pytest.mark.parametrize("method", ["mufan", "er-ring"])
-def test_a_trained_method_learns_in_sittings_and_refuses_what_is_inexact(method, weights, tmp_path):
-    encoder = {"model.encoder": "test_resnet", "model.encoder_weights": str(weights)}
-    classifier = Classifier(method, settings=SMALL | (encoder if method == "mufan" else {}))
+@pytest.mark.parametrize(("method", "norm"), [("mufan", "spn"), ("er-ring", "gn")])
+def test_a_trained_method_learns_in_sittings_and_refuses_what_is_inexact(method, norm, tmp_path):
+    classifier = Classifier(method, settings=SMALL | {"model.norm": norm})
     classifier.learn(pairs("red", "green", numbers=range(20)))
     classifier.save(tmp_path / "model")
     loaded = Classifier.load(tmp_path / "model")

@@ -62,7 +62,7 @@ def _trace(scorer: nn.Module, pixels: Tensor, method: str) -> Any:
                 (pixels,),
                 input_names=["pixels"],
                 output_names=_OUTPUTS,
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamic_shapes=({0: "batch"},),
                 opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
