@@ -33,7 +33,7 @@ def export(model: Model, path: Path) -> None:
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of an ONNX file must end in .onnx, unlike {path}.")
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError("Export needs the onnx extra: pip install 'everlearn[onnx]'.")
+        raise InputError("Export needs more packages: pip install onnx onnxruntime onnxscript")
     import onnx
 
     scorer = copy.deepcopy(model.scorer()).cpu().eval()
