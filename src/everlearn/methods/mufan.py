@@ -8,35 +8,23 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.distillation import distillation
 from everlearn.learner.relations import RelationConfig, Relations
-from everlearn.learner.sgd import MemorySize, ReplayLearner
-from everlearn.memory.reservoir import Reservoir
-from everlearn.memory.ring import Ring
+from everlearn.learner.soft_targets import ReservoirConfig, SoftTargetLearner
 from everlearn.methods.registry import register
 
 
 @register("mufan")
-class Mufan(ReplayLearner):
+class Mufan(SoftTargetLearner):
     """Replay and two distillation losses, on multi-scale features from a frozen encoder."""
 
-    class Config(RelationConfig, ReplayLearner.Config):
-        updates: PositiveInt = 2
+    class Config(RelationConfig, ReservoirConfig, SoftTargetLearner.Config):
         replay_size: NonNegativeInt = 50
-        memory_per_task: MemorySize = 50
-        """Images kept of each task."""
-        distill_weight: NonNegativeFloat = 10.0
-        """Weight of the point-wise distillation loss; 0 turns it off."""
-        distill_temperature: PositiveFloat = 2.0
-        """Softmax temperature of the point-wise distillation loss."""
-        memory_size: MemorySize = 1000
-        """Task-free only: images kept in all, in a reservoir."""
         classes_per_task: PositiveInt = 5
         """Task-free only: this many classes in memory count as one task (the criterion S)."""
 
@@ -50,43 +38,31 @@ class Mufan(ReplayLearner):
         self.relations = Relations(config, setup.seed, self.multi_head)
         self.most_classes = Counter()
 
-    def build_memory(self) -> Ring | Reservoir:
-        if self.setup.scenario == "task-free":
-            return self.reservoir(self.config.memory_size, keeps_logits=True)
-        return self.ring(self.config.memory_per_task, keeps_logits=True)
-
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
         self.relations.grow(layout, self.memory)
 
     def observe(self, batch: Batch) -> Losses:
-        config = self.config
         written = self.memory.add(batch)
         if batch.task is None:
             self._record_if_classes_rose(written)
-        replayable = self.memory.filled() if batch.task is None else self.memory.before(batch.task)
         stream = self.net.encode(batch.images)
         for _ in self.updates(batch):
-            past = self.memory.draw(config.replay_size, replayable)
+            past = self.memory.draw(self.config.replay_size, self.replayable(batch))
             pairs = self.relations.draw(self.memory)
             views = self.views(past, *map(self.memory.read, pairs.anchors.values()))
             new_logits, past_logits, *anchor_logits = self.net.forward_groups(stream, *views)
-            taught = past.recorded & self.rivals(past.labels)
-            drift = distillation(past_logits, past.logits, taught, config.distill_temperature)
             losses = self.step(
                 {
                     "stream": self.cross_entropy(new_logits, batch),
-                    "replay": self.cross_entropy(past_logits, past),
-                    "distill": config.distill_weight * drift,
+                    **self.replay_losses(past_logits, past),
                     "relation": self.relations.loss(pairs, anchor_logits),
                 }
             )
         return losses
 
     def end_task(self, task: int) -> None:
-        # A blurry stream has already shown classes of later tasks, each with its own head.
-        known = self.layout.classes if self.multi_head else self.layout.outputs(task).stop
-        self.record_targets(self.memory.of_task(task), known)
+        super().end_task(task)
         self.relations.record_tasks(self.memory, task + 1, self.teach)
 
     def _record_if_classes_rose(self, written: list[int]) -> None:

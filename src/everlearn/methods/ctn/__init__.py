@@ -10,11 +10,11 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout, Scenario
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.distillation import distillation
 from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.learner.per_task import PerTaskLearner
 from everlearn.learner.refusals import refuse_model_settings
-from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner, detached, total
+from everlearn.learner.sgd import MemorySize, Rate, detached, total
+from everlearn.learner.soft_targets import SoftTargetLearner
 from everlearn.memory.held_out import HeldOut
 from everlearn.memory.ring import Ring
 from everlearn.methods.ctn.network import ContextualNetwork
@@ -24,10 +24,10 @@ from everlearn.nn.network import Images
 
 
 @register("ctn")
-class Ctn(PerTaskLearner, ReplayLearner):
+class Ctn(PerTaskLearner, SoftTargetLearner):
     """Replay and distillation, with a task controller that learns on held-out images."""
 
-    class Config(ReplayLearner.Config):
+    class Config(SoftTargetLearner.Config):
         lr: Rate = 0.01
         """Learning rate of the base network, in the inner steps."""
         updates: PositiveInt = 2
@@ -44,9 +44,7 @@ class Ctn(PerTaskLearner, ReplayLearner):
         embedding_size: int = Field(64, ge=1, le=4096)
         """Length of each task's embedding."""
         distill_weight: NonNegativeFloat = 100.0
-        """Weight of the distillation loss; 0 turns it off."""
         distill_temperature: PositiveFloat = 5.0
-        """Softmax temperature of the distillation loss."""
 
         @property
         def semantic_per_task(self) -> int:
@@ -88,13 +86,9 @@ class Ctn(PerTaskLearner, ReplayLearner):
         config, weights = self.config, trainable(self.net.base)
         past = self.memory.sample(config.replay_size, before=batch.task)
         new_maps, past_maps = self.net.last_maps(stream, *self.views(past))
-        past_logits = self.logits(past_maps, past)
-        taught = past.recorded & self.rivals(past.labels)
-        drift = distillation(past_logits, past.logits, taught, config.distill_temperature)
         losses = {
             "stream": self.cross_entropy(self.logits(new_maps, batch), batch),
-            "replay": self.cross_entropy(past_logits, past),
-            "distill": config.distill_weight * drift,
+            **self.replay_losses(self.logits(past_maps, past), past),
         }
         descend(weights, gradients(total(losses), weights), config.lr)
         return detached(losses)
@@ -110,9 +104,6 @@ class Ctn(PerTaskLearner, ReplayLearner):
         slopes = torch.autograd.grad(loss / self.config.rounds, weights)
         descend(weights, [slope.clamp(-1, 1) for slope in slopes], self.config.outer_lr)
         return {"semantic": loss.detach()}
-
-    def end_task(self, task: int) -> None:
-        self.record_targets(self.memory.of_task(task), self.layout.classes)
 
     @torch.no_grad()
     def teach(self, slots: Sequence[int]) -> Tensor:

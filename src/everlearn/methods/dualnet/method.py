@@ -1,6 +1,6 @@
 """DualNet's two phases for each batch: self-supervised, then supervised."""
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from everlearn.core.batch import Batch
 from everlearn.core.errors import InputError
@@ -9,29 +9,20 @@ from everlearn.data.distort import Distort
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.distillation import divergence
 from everlearn.learner.gradients import descend, gradients, trainable
-from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
+from everlearn.learner.sgd import Rate
 from everlearn.learner.snapshots import keeping
-from everlearn.memory.reservoir import Reservoir
-from everlearn.memory.ring import Ring
+from everlearn.learner.soft_targets import ReservoirConfig, SoftTargetLearner
 from everlearn.methods.dualnet.networks import FastAndSlow, barlow_twins
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig
 
 
 @register("dualnet")
-class DualNet(ReplayLearner):
+class DualNet(SoftTargetLearner):
     """A slow, self-supervised network whose features gate a fast, supervised one."""
 
-    class Config(ReplayLearner.Config):
-        updates: PositiveInt = 2
-        memory_per_task: MemorySize = 50
-        """Images kept of each task."""
-        memory_size: MemorySize = 1000
-        """Task-free only: images kept in all, in a reservoir."""
+    class Config(ReservoirConfig, SoftTargetLearner.Config):
         distill_weight: NonNegativeFloat = 2.0
-        """Weight of the divergence from stored logits; 0 turns it off."""
-        distill_temperature: PositiveFloat = 2.0
-        """Softmax temperature of that divergence."""
         slow_rounds: NonNegativeInt = 2
         """Rounds of self-supervision for each stream batch; 0 turns it off."""
         slow_updates: PositiveInt = 2
@@ -63,13 +54,8 @@ class DualNet(ReplayLearner):
     def build_network(self) -> FastAndSlow:
         return FastAndSlow(self.setup.model, self.setup.image_size, self.setup.seed)
 
-    def build_memory(self) -> Ring | Reservoir:
-        if self.setup.scenario == "task-free":
-            return self.reservoir(self.config.memory_size, keeps_logits=True)
-        return self.ring(self.config.memory_per_task, keeps_logits=True)
-
     def observe(self, batch: Batch) -> Losses:
-        slots = self.memory.filled() if batch.task is None else self.memory.before(batch.task)
+        slots = self.replayable(batch)
         slow_losses = self.learn_slowly(batch, slots)
         return {**self.learn_fast(batch, slots), **slow_losses}
 
@@ -95,13 +81,10 @@ class DualNet(ReplayLearner):
         for _ in self.updates(batch):
             past = self.memory.draw(config.replay_size, slots)
             new_logits, past_logits = self.net.forward_groups(stream, *self.views(past))
-            taught = past.recorded & self.rivals(past.labels)
-            drift = divergence(past_logits, past.logits, taught, config.distill_temperature)
             losses = self.step(
                 {
                     "stream": self.cross_entropy(new_logits, batch),
-                    "replay": self.cross_entropy(past_logits, past),
-                    "distill": config.distill_weight * drift,
+                    **self.replay_losses(past_logits, past, divergence),
                 }
             )
         if batch.task is None:  # no task will end, so the logits on arrival are the targets
@@ -109,7 +92,3 @@ class DualNet(ReplayLearner):
         else:
             self.memory.add(batch)
         return losses
-
-    def end_task(self, task: int) -> None:
-        known = self.layout.classes if self.multi_head else self.layout.outputs(task).stop
-        self.record_targets(self.memory.of_task(task), known)
