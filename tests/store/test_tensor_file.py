@@ -36,6 +36,8 @@ def test_any_tensor_comes_back(tmp_path, shape, dtype):
         (lambda data: b"", "cut short"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:-1] + b"\xff", "checksum"),
+        (lambda data: data.replace(b"note", b"nose"), "checksum"),
+        (lambda data: data.replace(b"F32", b"I32"), "checksum"),
         (lambda data: pickle.dumps({"x": 1}), "not a model file"),
     ],
 )

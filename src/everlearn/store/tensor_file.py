@@ -26,8 +26,9 @@ def save(
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    stamp = {"kind": kind, "format_version": version, "checksum": _checksum(plain)}
-    header = json.dumps({**metadata, **stamp}, allow_nan=False)
+    # Through JSON once, so that the checksum is of what a reader will get back.
+    stamped = json.loads(json.dumps({**metadata, "kind": kind, "format_version": version}))
+    header = json.dumps({**stamped, "checksum": _checksum(plain, stamped)}, allow_nan=False)
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(plain, {_KEY: header}))
 
@@ -44,13 +45,15 @@ def load(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Tensor],
         raise InputError(f"{path} is cut short, damaged or not a {kind} file ({error}).") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    if _checksum(tensors) != metadata.get("checksum"):
+    if _checksum(tensors, metadata) != metadata.get("checksum"):
         raise InputError(f"{path} is damaged: its contents do not match their checksum.")
     return tensors, metadata
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    total = 0
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]) -> int:
+    fields = {key: value for key, value in metadata.items() if key != "checksum"}
+    forms = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
+    total = zlib.crc32(json.dumps([fields, forms], sort_keys=True).encode())
     for name in sorted(tensors):
         if tensors[name].numel():
             total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
