@@ -81,7 +81,7 @@ def test_tensorboard_may_change_on_a_resume_and_says_how_to_install_it(
 ):
     assert run(recorded[0], {"run.record_embeddings": True})["metrics"] == recorded[1]["metrics"]
     monkeypatch.setattr(board, "find_spec", lambda name: None)
-    with pytest.raises(everlearn.InputError, match=r"everlearn\[tensorboard\]"):
+    with pytest.raises(everlearn.InputError, match="pip install tensorboard"):
         run(tmp_path, RECORDING)
 
 

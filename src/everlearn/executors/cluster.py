@@ -32,7 +32,7 @@ class RayExecutor:
         try:
             import ray
         except ImportError:
-            raise InputError("--ray needs Ray. Install it: pip install 'everlearn[ray]'") from None
+            raise InputError("--ray needs Ray. Install it: pip install ray") from None
         self._ray, self._address, self._threads, self._gpu = ray, address, threads, gpu
         self._pending: dict[Any, int] = {}
         self._borrowed = ray.is_initialized()  # the caller's own connection is left open

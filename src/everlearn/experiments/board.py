@@ -14,9 +14,7 @@ class Board:
 
     def __init__(self, run_folder: Path, enabled: bool, images: int) -> None:
         if enabled and find_spec("tensorboard") is None:
-            raise InputError(
-                "run.tensorboard needs TensorBoard: pip install 'everlearn[tensorboard]'."
-            )
+            raise InputError("run.tensorboard needs TensorBoard: pip install tensorboard.")
         self.path, self.enabled, self.start = run_folder / "tensorboard", enabled, images
         self.writer: Any = None
 
