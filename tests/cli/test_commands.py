@@ -62,6 +62,8 @@ def test_a_run_prints_its_table_and_picks_a_folder(everlearn, tmp_path):
     [
         (["run"], "--data SOURCE"),
         (["run", "split-cifar1000"], "Did you mean 'split-cifar100'"),
+        (["run", "."], "use --data"),
+        (["run", "--data", "~nobody-at-all/photos"], "~nobody-at-all"),
         (["run", "absent.toml"], "Cannot read absent.toml"),
         (["run", "--data", "./absent"], "absent"),
         (["run", "--data", "digits", "--tasks", "many"], "--tasks"),

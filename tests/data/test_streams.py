@@ -115,6 +115,11 @@ def test_samples_per_class_and_classes_without_test_images():
     assert tasks.warnings == ["No image to evaluate on for: 3."]
 
 
+def test_a_task_of_one_class_is_flagged_where_it_cannot_be_wrong():
+    assert "always scores 100%" in tasks_of(tasks=3)[0].warnings[0]
+    assert tasks_of(tasks=3, name="class-incremental")[0].warnings == []
+
+
 def test_a_blurry_task_is_foreign_by_the_share_that_does_not_return():
     steps = list(stream_of(counts=(250,) * 4, name="blurry", tasks=4).steps())
     foreign = sum(int((step.batch.labels != step.task).sum()) for step in steps)

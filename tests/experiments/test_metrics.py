@@ -44,4 +44,5 @@ def test_anytime_and_worst_case_by_hand():
     assert accuracy_matrix(curve, 3) == [[90], [80, 70], [60, 60, 90]]
     expected = {"anytime_acc": 40, "min_acc": 45, "worst_case_acc": 90 / 3 + 45 * 2 / 3}
     assert stream_metrics(curve) == expected
+    assert stream_metrics([point(1, [40, 60])])["worst_case_acc"] is None  # joint training
     assert set(stream_metrics(curve[1:2]).values()) == {None}

@@ -185,6 +185,13 @@ def test_other_settings_are_refused_and_change_nothing(stopped, unbroken):
         run(stopped, run__seed=1)
 
 
+def test_a_users_own_settings_file_in_the_folder_is_kept(tmp_path):
+    text = "# mine\n" + "\n".join(f"{key} = {value!r}" for key, value in TINY.items())
+    (tmp_path / "spec.toml").write_text(text)
+    everlearn.run(tmp_path / "spec.toml", out=tmp_path)
+    assert (tmp_path / "spec.toml").read_text() == text
+
+
 def test_a_truncated_checkpoint_is_named_and_left_alone(stopped):
     checkpoint = stopped / "checkpoint.safetensors"
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
@@ -207,9 +214,11 @@ def test_a_full_disk_keeps_the_checkpoint(stopped, unbroken, monkeypatch):
     assert same_state(stopped, unbroken[0])
 
 
-def test_divergence_stops_the_run_and_keeps_a_good_checkpoint(tmp_path):
-    with pytest.raises(EverlearnError, match=r"diverged at step \d.*method.lr than 1e\+20"):
-        run(tmp_path, method__lr=1e20, run__checkpoint_seconds=0)
+@pytest.mark.parametrize(("method", "lr"), [("er-ring", 1e20), ("finetune", 1e6)])
+def test_divergence_stops_the_run_and_keeps_a_good_checkpoint(tmp_path, method, lr):
+    with pytest.raises(EverlearnError, match=r"diverged at step \d.*method.lr than 1e\+"):
+        run(tmp_path, method__name=method, method__lr=lr, run__checkpoint_seconds=0)
+    assert everlearn.load_learner(tmp_path)(torch.zeros(1, 3, 8, 8)).isfinite().all()
     assert all(tensor.isfinite().all() for tensor in state(tmp_path).values())
     assert not (tmp_path / "results.json").exists()
 

@@ -78,6 +78,15 @@ def test_bad_files_are_refused(tmp_path, content, message):
         load_recipe(tmp_path / "bad.toml")
 
 
+def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spellings = ["photos", "photos/", "./photos", tmp_path / "photos", "other"]
+    specs = [Spec.resolve({"data.source": source}) for source in spellings]
+    assert [spec.digest() == specs[0].digest() for spec in specs] == [True] * 4 + [False]
+    assert [bool(spec.differences(specs[0])) for spec in specs] == [False] * 4 + [True]
+    assert Spec.resolve({"data.source": "photos", "method.lr": 1}).digest() != specs[0].digest()
+
+
 def test_values_as_people_type_them():
     typed = ["a=1e-3", "b = true", "c=bn+in", "d=[1, 2]", "e=[cat,dog]", "f=2024-01-01", "g=x=y"]
     values = [1e-3, True, "bn+in", [1, 2], ["cat", "dog"], "2024-01-01", "x=y"]

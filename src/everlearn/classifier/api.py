@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -19,6 +18,7 @@ from everlearn.classifier.results import Evaluation, Learned, Prediction
 from everlearn.classifier.teaching import several_labels, teach
 from everlearn.core.device import choose_device
 from everlearn.core.errors import InputError, unknown_name
+from everlearn.core.folders import user_path
 from everlearn.data.in_memory import is_path, label_text
 from everlearn.data.items import class_name, some
 from everlearn.data.sources import Item, Source, open_source
@@ -45,7 +45,7 @@ class Classifier:
     def load(cls, path: PathLike, *, settings: DottedSettings = None, device: str = "auto") -> Self:
         """`settings` may say where the encoder's weights are now; it can change nothing else."""
         classifier = cls.__new__(cls)
-        classifier._adopt(model_file.read(_path(path), settings or {}, choose_device(device)))
+        classifier._adopt(model_file.read(user_path(path), settings or {}, choose_device(device)))
         return classifier
 
     @classmethod
@@ -61,7 +61,7 @@ class Classifier:
         create: bool = True,
     ) -> Iterator[Self]:
         """Load or create a model, and save it if the block succeeds. Other writers wait."""
-        path, given = _path(path), _combined(method, encoder, settings)
+        path, given = user_path(path), _combined(method, encoder, settings)
         if not create and not path.exists():
             raise InputError(f"There is no model file at {path}.")
         with model_file.locked(path):
@@ -78,7 +78,7 @@ class Classifier:
                 classifier._journal = Journal()
 
     def save(self, path: PathLike) -> None:
-        model_file.write(_path(path), self._model)
+        model_file.write(user_path(path), self._model)
 
     @property
     def classes(self) -> dict[str, int]:
@@ -194,7 +194,7 @@ class Classifier:
         from everlearn.classifier.export import export
 
         predicting.require_classes(self._model)
-        export(self._model, _path(path))
+        export(self._model, user_path(path))
 
     def __repr__(self) -> str:
         method, classes = self._model.recipe.kind.name, self.classes
@@ -208,10 +208,6 @@ class Classifier:
         if (name := class_name(label)) not in self._model.classes:
             raise unknown_name("class", name, self._model.classes)
         return name
-
-
-def _path(path: PathLike) -> Path:
-    return Path(path).expanduser()
 
 
 def _combined(method: str | None, encoder: str | None, settings: DottedSettings) -> dict[str, Any]:

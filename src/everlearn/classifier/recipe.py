@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt
 
 from everlearn.core.errors import InputError, unknown_name
+from everlearn.core.folders import user_path
 from everlearn.core.layout import Scenario
 from everlearn.core.settings import Settings
 from everlearn.learner.base import Learner
@@ -54,7 +54,7 @@ class Recipe:
         if not issubclass(kind, ClosedFormLearner):
             values = {**_TRAINED_DEFAULTS, **values}
         if values.get(WEIGHTS_KEY) not in (None, "none", ""):
-            values[WEIGHTS_KEY] = str(Path(str(values[WEIGHTS_KEY])).expanduser().absolute())
+            values[WEIGHTS_KEY] = str(user_path(str(values[WEIGHTS_KEY])).absolute())
         given = _by_section(values, kind)
         recipe = cls(
             kind,

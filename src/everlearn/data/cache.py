@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.core.folders import cache_folder
+from everlearn.core.folders import cache_folder, user_path
 from everlearn.core.text import printable
 from everlearn.data import cache_file
 from everlearn.data.cache_writes import locked, writing
@@ -60,7 +60,7 @@ def load_dataset(
         raise InputError(f"The image size must be from 1 to {MAX_SIZE}, not {size}.")
     place = locate(source)
     place = canonical(place) if isinstance(place, Path) else place
-    lists = Path(split_lists).expanduser().resolve() if split_lists else None
+    lists = user_path(split_lists).resolve() if split_lists else None
     state = _hash([(file, stamp(file)) for file in files_read(place, lists)])
     # The state is inside the file, not in its name, so a rebuild leaves no stale copy behind.
     path = cache_folder() / "decoded" / f"{_hash([str(place), size, str(lists)])[:24]}.pixels"

@@ -42,13 +42,13 @@ class ScenarioConfig(Settings):
     """Label order, an order drawn from `run.seed`, or a list of class names or label numbers."""
     batch_size: PositiveInt = 10
     """Images that arrive together."""
-    epochs: PositiveInt = 1
+    epochs: int = Field(1, ge=1, le=100_000)
     """Passes over each task. More than one is offline continual learning."""
     declare_classes: bool = False
     """Give the learner every output from the start. A blurry stream always does."""
     blur: float = Field(0.2, ge=0, le=1)
     """Blurry only: share of each task's images that are pooled and dealt out again."""
-    pretrain_epochs: NonNegativeInt = 0
+    pretrain_epochs: int = Field(0, ge=0, le=100_000)
     """Learn the first task offline for this many epochs, and leave it out of the metrics."""
     pretrain_batch_size: PositiveInt = 200
     """Batch size during pre-training."""

@@ -4,12 +4,12 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from everlearn.core.errors import InputError
+from everlearn.core.folders import user_path
 from everlearn.data.files import DiskFile
 from everlearn.data.items import Item, MemoryItem, Source, class_name, file_item, gather
 
@@ -48,7 +48,7 @@ def as_images(data: Any) -> Iterable[Any]:
 
 def image_item(image: Any, index: int, label: str = "") -> Item:
     if is_path(image):
-        return file_item(DiskFile.at(Path(image).expanduser()), label)
+        return file_item(DiskFile.at(user_path(image)), label)
     return MemoryItem(f"image {index}", label, image)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.folders import user_path
 from everlearn.core.text import printable
 from everlearn.data import archives, in_memory, named, tables
 from everlearn.data.class_folders import read_class_folders
@@ -83,7 +84,7 @@ def files_read(place: Path | str, split_lists: Path | None) -> list[str]:
 
 def _existing(source: str | Path, names: tuple[str, ...] = ()) -> Path:
     try:
-        path = Path(source).expanduser()
+        path = user_path(source)
         if str(source) and (path.is_dir() or path.is_file()):
             return path
     except (OSError, RuntimeError) as error:
@@ -129,7 +130,7 @@ def _read_tree(tree: Tree, split_lists: str | Path | None) -> Source:
     only_archive = tree.path / packed[0] if len(packed) == 1 and not tree.packed else None
     if split_lists:
         tree = archives.list_archive(only_archive) if only_archive and not has_images else tree
-        return read_with_split_lists(tree, Path(split_lists).expanduser())
+        return read_with_split_lists(tree, user_path(split_lists))
     if found := read_official(tree):
         return found
     if keys := _parquet_files(tree):

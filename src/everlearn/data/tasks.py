@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from everlearn.core.errors import InputError, unknown_name
-from everlearn.core.layout import Layout
+from everlearn.core.layout import WITH_TASK_AT_TEST, Layout
 from everlearn.core.seeding import derive_seed
 from everlearn.data.cache import Dataset, Split
 from everlearn.data.config import DataConfig, ScenarioConfig
@@ -67,9 +67,15 @@ def split_into_tasks(
         names[label] for label, rows in zip(labels, test_rows, strict=True) if not len(rows)
     ]
     warnings = [f"No image to evaluate on for: {', '.join(untested)}."] if untested else []
+    layout = _layout(len(labels), scenario)
+    if scenario.name in WITH_TASK_AT_TEST and 1 in layout.task_sizes:
+        warnings.append(
+            "A task with one class always scores 100% when the task is told. "
+            "Use fewer tasks, or --scenario class-incremental."
+        )
     return Tasks(
         [names[label] for label in labels],
-        _layout(len(labels), scenario),
+        layout,
         Part(dataset.train, list(train_rows), output_of_label),
         Part(test_split, list(test_rows), output_of_label),
         [*dataset.warnings, *warnings],

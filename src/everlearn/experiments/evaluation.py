@@ -50,6 +50,14 @@ class Evaluator:
         paths = [self.inspections(label).get("path") for label in labels]
         return [None if path is None else path.mean(0).tolist() for path in paths]
 
+    @torch.no_grad()
+    def logits(self, images: Tensor, task: int | None) -> Tensor:
+        """Minus infinity is a masked class; any other value that is not finite is divergence."""
+        logits = self.learner(images, task if self.learner.multi_head else None).cpu()
+        if (logits.isnan() | logits.isposinf()).any():
+            raise FloatingPointError("the outputs are")
+        return logits
+
     def _score(self, task: int) -> tuple[float | None, float | None]:
         own = self.tasks.layout.outputs(task)
         rows = self.tasks.test.rows(own)
@@ -57,9 +65,7 @@ class Evaluator:
             return None, None
         right = right_within = 0
         for images, labels in self._batches(rows):
-            logits = self.learner(images, task if self.learner.multi_head else None).cpu()
-            if logits.isnan().any():
-                raise FloatingPointError("the outputs are")
+            logits = self.logits(images, task)
             right += int((logits.argmax(1) == labels).sum())
             if logits[:, own].numel():  # a task-free learner may not have met these classes yet
                 right_within += int((logits[:, own].argmax(1) + own.start == labels).sum())

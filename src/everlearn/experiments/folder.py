@@ -39,7 +39,11 @@ class RunFolder:
             self._require_same(Spec.resolve(results["spec"]))
             return results
         if self.spec_file.exists():
-            self._require_same(load_recipe(self.spec_file).spec({}))
+            try:
+                stored = load_recipe(self.spec_file).spec({})
+            except InputError as error:
+                raise InputError(f"Fix or delete {self.spec_file}. {error}") from None
+            self._require_same(stored)
         return None
 
     @contextmanager
@@ -57,7 +61,8 @@ class RunFolder:
             lock.release()
 
     def write_spec(self) -> None:
-        write_text(self.spec_file, self.spec.to_toml())
+        if not self.spec_file.exists():  # one that is there says the same, and may be the user's
+            write_text(self.spec_file, self.spec.to_toml())
 
     def save_checkpoint(self, state: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
         metadata = {"spec": self.spec.to_dict(), **notes}

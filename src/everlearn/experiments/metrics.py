@@ -59,8 +59,9 @@ def stream_metrics(curve: Sequence[Evaluation], first: int = 0) -> dict[str, flo
     for task in range(first, last["task"]):
         since = [point["accuracy"][task] for point in curve if point["task"] > task]
         lowest.append(min((score for score in since if score is not None), default=None))
+    learned_together = bool(lowest) and mean(lowest) is None
     return {
         "anytime_acc": mean(mean(point["accuracy"][first:]) for point in periodic),
         "min_acc": mean(lowest),
-        "worst_case_acc": mean([*lowest, last["accuracy"][-1]]),
+        "worst_case_acc": None if learned_together else mean([*lowest, last["accuracy"][-1]]),
     }

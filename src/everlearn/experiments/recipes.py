@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError, unknown_name
+from everlearn.core.folders import user_path
 from everlearn.experiments.spec import DEFAULT_METHOD, SPEC_VERSION, Spec, flatten
 from everlearn.methods.registry import get_method
 
@@ -46,7 +47,9 @@ def preset_path(name: str) -> Path:
 def load_recipe(preset_or_file: str | Path | None) -> Recipe:
     if preset_or_file is None:
         return Recipe()
-    path = Path(preset_or_file)
+    path = user_path(preset_or_file)
+    if path.is_dir() and preset_or_file not in preset_names():
+        raise InputError(f"{path} is a folder, not a preset. For images, use --data {path}.")
     is_name = isinstance(preset_or_file, str) and path.name == preset_or_file and not path.suffix
     document = _read(preset_path(path.name) if is_name else path)
     version = document.pop("format_version", SPEC_VERSION)

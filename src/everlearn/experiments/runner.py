@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.folders import user_path
 from everlearn.core.layout import Layout
 from everlearn.data.cache import Dataset, load_dataset
 from everlearn.data.tasks import split_into_tasks
@@ -51,11 +52,11 @@ def run(
         if value is not None and overrides.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
     spec = load_recipe(preset).spec(overrides)
-    return run_spec(spec, default_folder(spec) if out is None else Path(out), quiet)
+    return run_spec(spec, default_folder(spec) if out is None else user_path(out), quiet)
 
 
 def default_folder(spec: Spec) -> Path:
-    name = f"{spec.learner.name}-{Path(spec.data.source).name}-{spec.digest()}"
+    name = f"{spec.learner.name}-{user_path(spec.data.source).resolve().name}-{spec.digest()}"
     return Path("runs", re.sub(r"[^\w.-]+", "-", name))
 
 
@@ -79,6 +80,8 @@ def run_spec(spec: Spec, out: Path, quiet: bool = False) -> Results:
         results = _results(training)
         write_results(folder.results_file, results)
         folder.log("finish", step=training.position.step)
+    if training.stop.signal is not None:  # it came too late to stop this run, but not the next
+        training.stop.stop()
     return results
 
 
@@ -88,7 +91,7 @@ def load_data(spec: Spec) -> Dataset:
 
 def load_learner(folder: str | Path) -> Learner:
     """The learner of a run folder's checkpoint, on the CPU. Its outputs follow `tasks`' order."""
-    state, notes = read_checkpoint(Path(folder, "checkpoint.safetensors"))
+    state, notes = read_checkpoint(user_path(folder) / "checkpoint.safetensors")
     spec = Spec.resolve(notes["spec"])
     layout = Layout(tuple(notes["layout"]))
     return spec.learner.restore(spec.method, spec.setup(notes["image_size"]), layout, state)

@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from everlearn.core.engine import Engine
 from everlearn.core.errors import InputError, unknown_name
+from everlearn.core.folders import user_path
 from everlearn.core.settings import Settings
 from everlearn.data.config import DataConfig, ScenarioConfig
 from everlearn.experiments.keys import EXECUTION_KEYS, flatten
@@ -100,7 +101,16 @@ class Spec:
         return {key: value for key, value in settings.items() if key not in EXECUTION_KEYS}
 
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()[:8]
+        """The same however a path is spelt, and after a release adds a setting."""
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, Settings)}
+        chosen = {name: part.model_dump(exclude_defaults=True) for name, part in parts.items()}
+        settings = {
+            key: _canonical(key, value)
+            for key, value in flatten(chosen).items()
+            if key not in EXECUTION_KEYS
+        }
+        text = json.dumps([self.learner.name, settings], sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     def differences(self, other: Self) -> list[str]:
         """Each deciding setting that differs, as `key: other's value, not this one's`."""
@@ -109,7 +119,7 @@ class Spec:
         return [
             f"{key}={theirs[key]}, not {mine[key]}"
             for key in keys
-            if mine[key] != theirs[key] and not _same_path(key, mine[key], theirs[key])
+            if _canonical(key, mine[key]) != _canonical(key, theirs[key])
         ]
 
 
@@ -136,7 +146,9 @@ def _by_section(values: Mapping[str, Any], learner: type[Learner]) -> dict[str, 
     return sections
 
 
-def _same_path(key: str, first: Any, second: Any) -> bool:
-    if key not in _PATH_KEYS or first is None or second is None:
-        return False
-    return Path(first).resolve() == Path(second).resolve()
+def _canonical(key: str, value: Any) -> Any:
+    """One spelling for a path: relative, so that it survives moving the working folder."""
+    if key not in _PATH_KEYS or value is None:
+        return value
+    path = user_path(value).absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 import torch
 
 from everlearn.core import flops
+from everlearn.core.batch import Batch
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.layout import Layout
 from everlearn.data.scenarios import Step, Stream
@@ -59,6 +60,7 @@ class Training:
         self.evaluator = Evaluator(self.learner, tasks, device, self._save_if_needed)
         self.board = Board(folder.path, self.spec.run.tensorboard, self.position.images)
         self.stop = StopRequest()
+        self.last_trained: Batch | None = None
         self.saved_at = self.checked_at = time.monotonic()
         self.saved_step = self.position.step if folder.checkpoint_file.exists() else None
 
@@ -114,6 +116,7 @@ class Training:
             losses = learner.observe(batch)
             if step.ends_task and self.spec.scenario.name != "task-free":
                 learner.end_task(step.task)
+        self.last_trained = batch if losses else None
         position.step += 1
         position.images += len(batch)
         values = {name: float(loss.detach()) for name, loss in losses.items()}
@@ -186,6 +189,8 @@ class Training:
         # A last step can overflow the weights while its own loss was still finite.
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise FloatingPointError("the weights are")
+        if (batch := self.last_trained) is not None:  # or leave them finite, but far too large
+            self.evaluator.logits(batch.images[:2], batch.task)
         notes = {
             "fingerprint": self.fingerprint,
             "image_size": self.tasks.image_size,

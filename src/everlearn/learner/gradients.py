@@ -14,7 +14,8 @@ def trainable(*modules: nn.Module) -> list[nn.Parameter]:
 
 def gradients(loss: Tensor, weights: Sequence[Tensor], retain_graph: bool = False) -> Gradients:
     """None for each weight that the loss does not depend on."""
-    return torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
+    with torch.autocast(loss.device.type, enabled=False):  # keep the forward pass's own types
+        return torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
 
 
 @torch.no_grad()

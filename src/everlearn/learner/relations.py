@@ -132,7 +132,11 @@ class Relations(nn.Module):
             rows, columns = self.layout.outputs(base), self.layout.outputs(other)
         else:  # the two tasks' own logits would not be vectors of one length
             rows = columns = slice(self.known_classes.value)
-        return relate(logits[base][:, rows], logits[other][:, columns], self.config.relation_metric)
+        first, second = logits[base][:, rows], logits[other][:, columns]
+        # The teacher's low temperature would magnify bfloat16's rounding.
+        with torch.autocast(first.device.type, enabled=False):
+            dtype = self.teacher.dtype
+            return relate(first.to(dtype), second.to(dtype), self.config.relation_metric)
 
 
 def task_pairs(tasks: list[int], base: Base) -> list[tuple[int, int]]:
@@ -150,5 +154,5 @@ def relate(rows: Tensor, columns: Tensor, metric: Metric) -> Tensor:
         return torch.linalg.vector_norm(rows[:, None] - columns, dim=2)
     cosines = F.normalize(rows) @ F.normalize(columns).T
     if metric == "arccos":  # whose slope is infinite at ±1
-        return 1 - cosines.float().clamp(-1 + 1e-6, 1 - 1e-6).arccos() / math.pi
+        return 1 - cosines.clamp(-1 + 1e-6, 1 - 1e-6).arccos() / math.pi
     return cosines

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.files import replacing
-from everlearn.core.folders import cache_folder
+from everlearn.core.folders import cache_folder, user_path
 
 Record = dict[str, str]
 
@@ -60,7 +60,7 @@ class WeightsRecord(nn.Module):
 def fetch_weights(name: str, local_file: str | None = None) -> tuple[dict[str, Tensor], Record]:
     """The tensors of the model `name`, and a record of their `name`, `source` and `sha256`."""
     if local_file is not None:
-        path, source = Path(local_file).expanduser(), local_file
+        path, source = user_path(local_file), local_file
         if path.is_dir():
             path /= _HUB_FILE
     elif name == SSDLITE:
