@@ -8,9 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from teaching import write_photos
 
+from everlearn.cli import main
 from everlearn.cli.options import parse_assignments
 from everlearn.data.config import DataConfig, ScenarioConfig
+from everlearn.experiments import recipes
 from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.spec import RunConfig
 from everlearn.methods import registry
@@ -73,6 +77,39 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     names = {}
     exec(example, names)
     assert names["learner"].layout.classes > 0
+
+
+@pytest.mark.parametrize(
+    ("page", "block"), [("docs/norms.md", 0), ("docs/engine.md", 0), ("docs/encoders.md", 1)]
+)
+def test_examples_that_assert_their_own_results(page, block):
+    example = blocks(page, "python")[block]
+    assert "assert" in example
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        exec(example, {})
+
+
+def test_the_readme_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_photos(tmp_path / "photos/january", "red", "green", numbers=range(2))
+    write_photos(tmp_path / "photos/march", "blue", numbers=range(2))
+    write_photos(tmp_path / "inbox", "blue", numbers=[0])
+    # The commands are the README's own. Only the preset is cut down, to keep the test short.
+    (tmp_path / "presets").mkdir()
+    demo = recipes.preset_path("demo").read_text().replace("size = 32", "train_per_class = 4")
+    (tmp_path / "presets/demo.toml").write_text(demo)
+    monkeypatch.setattr(recipes, "PRESETS", tmp_path / "presets")
+    lines = "".join(blocks("README.md", "sh")).splitlines()
+    for line in (line for line in lines if line.startswith("everlearn ")):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(shlex.split(line, comments=True)[1:])
+    assert "er-ace" in (tmp_path / "digits.html").read_text(encoding="utf-8")
+    capsys.readouterr()
+    exec(blocks("README.md", "python")[0], {})
+    answer, accuracy = capsys.readouterr().out.splitlines()
+    assert answer.split()[1] == "blue"
+    assert 0 <= float(accuracy) <= 100
 
 
 def test_the_settings_file_example_resolves(tmp_path):

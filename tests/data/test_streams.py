@@ -24,7 +24,9 @@ def split(counts, mark):
 def tasks_of(counts=(20,) * 4, test=(5,) * 4, data=None, seed=0, **scenario):
     dataset = Dataset(NAMES, split(counts, 0), split(test, 1) if test else None, "", [])
     config = ScenarioConfig(**scenario)
-    return split_into_tasks(dataset, DataConfig(source="x", **data or {}), config, seed), config
+    return split_into_tasks(
+        dataset, DataConfig(**{"source": "x", **(data or {})}), config, seed
+    ), config
 
 
 def stream_of(seed=0, joint=False, **arguments):
@@ -118,6 +120,11 @@ def test_samples_per_class_and_classes_without_test_images():
 def test_a_task_of_one_class_is_flagged_where_it_cannot_be_wrong():
     assert "always scores 100%" in tasks_of(tasks=3)[0].warnings[0]
     assert tasks_of(tasks=3, name="class-incremental")[0].warnings == []
+
+
+def test_a_copy_that_cannot_be_the_named_set_is_flagged():
+    tasks, _ = tasks_of(data={"source": "cifar100"})
+    assert tasks.warnings == ["cifar100 has 100 classes, but the copy here has 4."]
 
 
 def test_a_blurry_task_is_foreign_by_the_share_that_does_not_return():

@@ -261,9 +261,49 @@ def test_with_no_test_images_no_number_is_given(colours, tmp_path, capsys):
     assert "No image to evaluate on" in capsys.readouterr().err
 
 
+def test_a_perfect_learner_scores_100_with_a_class_that_has_no_test_image(colours, tmp_path):
+    shutil.copytree(colours, tmp_path / "split/train")
+    shutil.copytree(colours, tmp_path / "split/test", ignore=lambda *_: ["lime"])
+    settings = {"model.encoder": "resnet18", "method.input_size": 32}
+    results = everlearn.run(
+        method="slda",
+        data=tmp_path / "split",
+        scenario="task-free",
+        settings=settings,
+        out=tmp_path,
+    )
+    assert results["accuracy_matrix"] == [[100], [100, 100]]
+    assert results["data"]["evaluation_images"] == 30
+
+
+def test_a_checkpoint_does_not_grow_with_the_stream(tmp_path):
+    for count in (10, 100):
+        settings = {"method__name": "er", "method__memory_size": 20, "method__updates": 1}
+        run(tmp_path / f"{count}", data__train_per_class=count, scenario__batch_size=50, **settings)
+    short, long = ((tmp_path / f"{n}/checkpoint.safetensors").stat().st_size for n in (10, 100))
+    assert long == pytest.approx(short, abs=500)
+
+
+def test_a_mistyped_folder_gives_no_learner(tmp_path):
+    with pytest.raises(InputError, match="no checkpoint file"):
+        everlearn.load_learner(tmp_path / "typo")
+
+
+@pytest.mark.parametrize("source", ["svhn-sample", "/usr/share/datasets/fashion-mnist"])
+def test_real_data_sets_run(real_data, tmp_path, source):
+    if not (real_data / source).is_dir():
+        pytest.skip(f"{source} is not here")
+    results = run(tmp_path, data__source=real_data / source, data__classes=10)
+    assert [len(names) for names in results["tasks"]] == [2] * 5
+    assert (results["data"]["train_images"], results["data"]["evaluation_images"]) == (150, 100)
+
+
 def test_a_task_free_learner_hears_of_no_task(tmp_path, monkeypatch):
     monkeypatch.setattr(Finetune, "end_task", None)
-    results = run(tmp_path, method__name="finetune", scenario__name="task-free")
+    results = run(
+        tmp_path, method__name="finetune", scenario__name="task-free", run__evaluate_every=20
+    )
+    assert [point["images"] for point in results["curve"] if point["periodic"]] == [20, 40, 60, 80]
     assert everlearn.load_learner(tmp_path).layout == everlearn.Layout((6,))
     assert len(results["accuracy_matrix"][-1]) == 3
 

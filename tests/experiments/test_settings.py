@@ -3,6 +3,7 @@ import pytest
 import everlearn
 from everlearn import InputError
 from everlearn.cli.options import parse_assignments
+from everlearn.experiments.idle import idle_settings
 from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.spec import Spec
 
@@ -85,6 +86,34 @@ def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
     assert [spec.digest() == specs[0].digest() for spec in specs] == [True] * 4 + [False]
     assert [bool(spec.differences(specs[0])) for spec in specs] == [False] * 4 + [True]
     assert Spec.resolve({"data.source": "photos", "method.lr": 1}).digest() != specs[0].digest()
+
+
+@pytest.mark.parametrize(
+    ("settings", "idle"),
+    [
+        ({}, []),
+        ({"model.pyramid": "standard"}, []),
+        ({"model.pyramid": "standard", "model.norm": "GN", "model.ccm": False}, ["norm", "ccm"]),
+        ({"model.stem": "3x3", "scenario.blur": 0.5}, ["blur", "stem"]),
+        ({"method.name": "er-ring", "method.relation_metric": "l2"}, ["relation_metric"]),
+        ({"method.memory_size": 5, "method.memory_per_task": 5}, ["memory_size"]),
+        ({"method.memory_per_task": 5, "scenario.name": "task-free"}, ["memory_per_task"]),
+        ({"run.evaluate_every": 101}, ["evaluate_every"]),
+    ],
+    ids=str,
+)
+def test_a_setting_without_effect_is_pointed_out(settings, idle):
+    warnings = idle_settings(Spec.resolve({"data.source": "x"} | settings), train_images=100)
+    assert [warning.split()[0].partition(".")[2] for warning in warnings] == idle
+
+
+def test_digits_are_not_mirrored_unless_asked():
+    given = [
+        {"data.source": "SVHN"},
+        {"data.source": "svhn", "data.flip": True},
+        {"data.source": "x"},
+    ]
+    assert [Spec.resolve(settings).data.flip for settings in given] == [False, True, True]
 
 
 def test_values_as_people_type_them():

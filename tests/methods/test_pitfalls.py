@@ -10,6 +10,7 @@ from everlearn import Batch, InputError, Layout, build_learner
 from everlearn.core.flops import counting
 from everlearn.learner.easy_stream import easy_images
 from everlearn.methods.registry import get_method, method_names
+from everlearn.nn.head import Head
 
 SMALL = tomllib.loads(Path(__file__).with_name("contract_sizes.toml").read_text())
 MEMORY_KEYS = {"memory_size", "memory_per_task"}
@@ -36,6 +37,11 @@ def batch_of(learner, labels, task, step=0, **extra):
     return Batch(images, labels, task, progress=0.5, **extra)
 
 
+def output_biases(learner):
+    heads = (part for part in learner.modules() if isinstance(part, Head))
+    return [head.bias.detach().clone() for head in heads if head.bias.requires_grad]
+
+
 def reloaded(learner):
     return learner.restore(learner.config, learner.setup, learner.layout, learner.state_dict())
 
@@ -50,8 +56,14 @@ def test_growing_by_two_one_and_three_classes_with_a_reload_between(name):
             before = learner(batch.images, task)  # of classes never seen
         assert before.shape == (len(labels), labels[-1] + 1)
         assert not before.isnan().any()
+        biases = output_biases(learner)
         assert all(loss.isfinite() for loss in learner.observe(batch).values())
         learner.end_task(task)
+        if task == 2 and biases:  # the new outputs themselves learn, not only the trunk
+            assert any(
+                (old != new)[3:].all()
+                for old, new in zip(biases, output_biases(learner), strict=False)
+            )
         learner = reloaded(learner)
     with torch.no_grad():
         assert (learner(batch.images, 2) != before)[:, 3:].all()
@@ -84,8 +96,25 @@ def test_work_and_state_stop_growing_once_the_memory_is_full(name):
             learner.end_task(0)
         work.append(tally.flops)
         size.append(sum(tensor.nbytes for tensor in learner.state_dict().values()))
-    assert 0 < min(work[8:]) <= max(work[4:8])
+    assert 0 < max(work[8:]) <= max(work[4:8])
     assert size[-1] == size[4]
+
+
+@pytest.mark.parametrize("name", WITH_MEMORY)
+def test_a_learner_keeps_no_hold_on_the_images_that_it_was_shown(name):
+    states = []
+    for wiped in (False, True):
+        learner = small(name, updates=1)
+        learner.grow(Layout((2, 2)))
+        for task in range(2):
+            batch = batch_of(learner, [2 * task, 2 * task + 1] * 2, task)
+            learner.observe(batch)
+            if wiped:
+                batch.images.zero_()
+                batch.labels.zero_()
+            learner.end_task(task)
+        states.append(learner.state_dict())
+    assert all(map(torch.equal, states[0].values(), states[1].values()))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from everlearn.core.layout import Scenario
 from everlearn.core.settings import Settings
@@ -26,11 +26,17 @@ class DataConfig(Settings):
     seed: NonNegativeInt = 0
     """Seed of those samples and shares, so that runs of any `run.seed` see the same images."""
     flip: bool = True
-    """Whether augmentation may mirror an image. Turn it off for digits and text."""
+    """Whether augmentation may mirror an image. Off for the named sets of digits."""
     strict: bool = False
     """Stop at a damaged image, instead of skipping and naming it."""
     split_lists: str | None = None
     """miniImageNet only: the folder with the MuFAN authors' two split lists."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _never_mirror_digits(cls, values: Any) -> Any:
+        of_digits = str(values.get("source")).lower() in ("svhn", "mnist", "digits")
+        return {"flip": False, **values} if of_digits else values
 
 
 class ScenarioConfig(Settings):

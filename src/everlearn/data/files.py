@@ -116,7 +116,7 @@ def read_bytes(file: File) -> bytes:
 def unreadable(file: File, error: object) -> InputError:
     if reason := getattr(error, "strerror", None):
         return InputError(f"Cannot read {file.name}: {reason}.")
-    reason = str(error).strip().partition("\n")[0].rstrip(".")[:200]
+    reason = str(error).strip().partition("\n")[0].rstrip(".:")[:200]
     return InputError(f"{file.name} is damaged ({reason}). Replace it with a good copy.")
 
 

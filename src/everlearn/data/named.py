@@ -75,6 +75,13 @@ PUBLISHED = {
     ),
 }
 NAMES = (*PUBLISHED, DIGITS)
+CLASS_COUNTS = dict.fromkeys(NAMES, 10) | {
+    "cifar100": 100,
+    "core50": 50,
+    "mini-imagenet": 100,
+    "tiny-imagenet": 200,
+}
+_NOTES = (".txt", ".md", ".html", ".url", ".log")  # which alone are no copy of a data set
 
 
 def find(text: str) -> str | None:
@@ -94,7 +101,8 @@ def read_digits() -> Source:
 def fetch(name: str) -> Path:
     """The folder that holds the set. Files put there by hand are taken as they are."""
     published, folder = PUBLISHED[name], cache_folder() / "datasets" / name
-    present = {path.name for path in folder.glob("*") if not is_hidden(path.name)}
+    files = (path.name for path in folder.glob("*") if path.suffix.lower() not in _NOTES)
+    present = {file for file in files if not is_hidden(file)}
     missing = [file for file in published.checksums if file not in present]
     in_another_form = bool(present) and len(missing) == len(published.checksums)
     if in_another_form or (present and not missing):

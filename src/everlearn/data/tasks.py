@@ -3,6 +3,7 @@
 import mmap
 import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.layout import WITH_TASK_AT_TEST, Layout
 from everlearn.core.seeding import derive_seed
+from everlearn.data import named
 from everlearn.data.cache import Dataset, Split
 from everlearn.data.config import DataConfig, ScenarioConfig
 
@@ -67,6 +69,9 @@ def split_into_tasks(
         names[label] for label, rows in zip(labels, test_rows, strict=True) if not len(rows)
     ]
     warnings = [f"No image to evaluate on for: {', '.join(untested)}."] if untested else []
+    name = None if Path(data.source).exists() else named.find(data.source)
+    if name and len(names) != (published := named.CLASS_COUNTS[name]):
+        warnings.append(f"{name} has {published} classes, but the copy here has {len(names)}.")
     layout = _layout(len(labels), scenario)
     if scenario.name in WITH_TASK_AT_TEST and 1 in layout.task_sizes:
         warnings.append(

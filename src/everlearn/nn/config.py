@@ -30,6 +30,11 @@ class ModelConfig(Settings):
     train_encoder: bool = False
     """Train the encoder instead of freezing it."""
 
+    @field_validator("norm", mode="before")
+    @classmethod
+    def _any_case(cls, name: Any) -> Any:
+        return name.lower().replace(" ", "") if isinstance(name, str) else name
+
     @field_validator("encoder", "encoder_weights")
     @classmethod
     def _not_blank(cls, text: str | None) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from everlearn.core.errors import unknown_name
+from everlearn.core.errors import InputError, unknown_name
 from everlearn.nn.config import NormName
 from everlearn.nn.norms_base import EPS, Norm
 from everlearn.nn.norms_batch import BatchNorm, BatchRenorm, ContinualNorm, RepresentativeNorm
@@ -40,12 +40,20 @@ def swap_batch_norms(module: nn.Module, norm: NormName = "spn") -> nn.Module:
     The new layers take over the old ones' scale, shift, running moments, device and mode.
     Build the optimiser afterwards.
     """
-    replacements: dict[nn.Module, nn.Module] = {}
-    for path, old in list(module.named_modules(remove_duplicate=False)):
-        if isinstance(old, nn.BatchNorm2d | BatchNorm):
-            if old is module:
-                return _replacement(old, norm)
-            module.set_submodule(path, replacements.setdefault(old, _replacement(old, norm)))
+    layers = module.named_modules(remove_duplicate=False)
+    found = {path: old for path, old in layers if isinstance(old, nn.BatchNorm2d | BatchNorm)}
+    if not found:
+        raise InputError("The network has no BatchNorm2d. Frozen and synced ones do not count.")
+    replacements = {}  # all of them first, so that a refusal leaves the network as it was
+    for path, old in found.items():
+        try:
+            replacements[old] = _replacement(old, norm)
+        except InputError as error:
+            raise InputError(f"Cannot swap the layer {path!r}. {error}") from None
+    if "" in found:
+        return replacements[found[""]]
+    for path, old in found.items():
+        module.set_submodule(path, replacements[old])
     return module
 
 
@@ -61,6 +69,7 @@ def _replacement(old: nn.BatchNorm2d | BatchNorm, norm: NormName) -> nn.Module:
         # Continual norm's running moments describe its group norm's output, not the input.
         if name in state and not (norm == "cn" and name.startswith("running")):
             value.copy_(state[name][: len(value)])
+    new.requires_grad_(old.weight is None or old.weight.requires_grad)
     # timm's batch norms carry their dropout and activation inside them.
     inner = list(old.children())
     return (nn.Sequential(new, *inner) if inner else new).train(old.training)

@@ -94,7 +94,8 @@ def standardise(x: Tensor, mean: Tensor, var: Tensor) -> Tensor:
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return x * per_channel(weight) + per_channel(bias)
+    # Moments are float32 even in a network of lower precision, whose next layer needs its own type.
+    return (x * per_channel(weight) + per_channel(bias)).to(weight.dtype)
 
 
 def per_channel(values: Tensor) -> Tensor:

@@ -1,0 +1,45 @@
+"""Settings that were changed but have no effect on a run, so that it can say so."""
+
+from everlearn.experiments.spec import Spec
+
+
+def idle_settings(spec: Spec, train_images: int) -> list[str]:
+    """One warning for each. They are no errors, because a sweep sets them for many runs at once."""
+    changed = {
+        **{f"scenario.{key}": True for key in spec.scenario.model_dump(exclude_defaults=True)},
+        **{f"method.{key}": True for key in spec.method.model_dump(exclude_defaults=True)},
+        **{f"run.{key}": True for key in spec.run.model_dump(exclude_defaults=True)},
+        **{
+            f"model.{key}": value != spec.learner.model_defaults.get(key)
+            for key, value in spec.model.model_dump(exclude_defaults=True).items()
+        },
+    }
+    reasons = _reasons(spec, train_images)
+    return [f"{key} has no effect {why}." for key, why in reasons.items() if changed.get(key)]
+
+
+def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
+    scenario, model, method = spec.scenario, spec.model, spec.method.model_dump()
+    reasons = {}
+    if scenario.name != "blurry":
+        reasons["scenario.blur"] = "outside the blurry scenario"
+    if not scenario.pretrain_epochs:
+        reasons["scenario.pretrain_batch_size"] = "without scenario.pretrain_epochs"
+    if (spec.run.evaluate_every or 0) > train_images * scenario.epochs:
+        reasons["run.evaluate_every"] = "on a stream that is shorter"
+    if model.encoder:
+        reasons["model.stem"] = "behind an encoder"
+    if model.pyramid != "top-down":
+        reasons["model.norm"] = f"with model.pyramid={model.pyramid}, which has no ResNet"
+    if model.pyramid == "standard":
+        reasons["model.ccm"] = reasons["model.width"] = "with model.pyramid=standard"
+    if method.get("relation_weight") == 0:
+        others = (key for key in method if key.startswith("relation_") and key != "relation_weight")
+        reasons |= {f"method.{key}": "while method.relation_weight is 0" for key in others}
+    if method.get("memory_per_task") is not None and "memory_size" in method:
+        if scenario.name == "task-free":
+            reasons["method.memory_per_task"] = "in a task-free stream; set method.memory_size"
+        else:
+            reasons["method.memory_size"] = "where tasks are told; set method.memory_per_task"
+            reasons["method.classes_per_task"] = "where tasks are told"
+    return reasons
