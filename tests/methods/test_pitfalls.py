@@ -21,7 +21,9 @@ WITH_MEMORY = [
 
 def small(name, **method):
     sizes, kind = SMALL.get(name, {}), get_method(name)
-    method = {key: value for key, value in method.items() if key in kind.Config.model_fields}
+    fields = kind.Config.model_fields
+    # MIR has a second kind of memory, which is unset by default.
+    method = {k: v for k, v in method.items() if k in fields and fields[k].default is not None}
     return build_learner(
         name,
         kind.scenarios[0],

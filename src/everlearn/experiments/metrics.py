@@ -55,10 +55,12 @@ def stream_metrics(curve: Sequence[Evaluation], first: int = 0) -> dict[str, flo
     if not periodic:
         return {"anytime_acc": None, "min_acc": None, "worst_case_acc": None}
     last = curve[-1]
+    ended = {point["task"] for point in curve if point["ends_task"]}
     lowest = []
     for task in range(first, last["task"]):
         since = [point["accuracy"][task] for point in curve if point["task"] > task]
-        lowest.append(min((score for score in since if score is not None), default=None))
+        scores = [score for score in since if score is not None and task in ended]
+        lowest.append(min(scores, default=None))
     learned_together = bool(lowest) and mean(lowest) is None
     return {
         "anytime_acc": mean(mean(point["accuracy"][first:]) for point in periodic),

@@ -116,7 +116,8 @@ class Learner(nn.Module):
         """Build the learner, replay `grow`, and load strictly. Nothing is downloaded."""
         with weights.from_saved_state():
             learner = cls(config, setup)
-            learner.grow(layout)
+            if layout != learner.layout:  # one saved before its first class never grew
+                learner.grow(layout)
         try:
             learner.load_state_dict(state)
         except RuntimeError as error:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.core.engine import Engine, current_engine, use_engine
+from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout, Scenario
 from everlearn.core.settings import Settings
 from everlearn.learner.base import Learner, Setup
@@ -39,6 +40,8 @@ def check_method(
     It checks one scenario, or each that the method declares. A new process imports the class,
     so define it at the top level of a module, and guard a script with `__name__ == "__main__"`.
     """
+    if batches < 2:
+        raise InputError("To stop in the middle of a task, the check needs two batches or more.")
     config = kind.Config.parse(method or {}, "method")
     small_model = kind.model_config({"width": 8, **(model or {})})
     for name in [scenario] if scenario else kind.scenarios:
@@ -58,11 +61,11 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, batches: int, fo
             _save(learner, saved)
             saved_layout = learner.layout
             _check_evaluation(learner, task=3)
-        if index == resume_to:
-            unbroken = _copy_state(learner)
         if step.layout != learner.layout:
             _check_growth(learner, step.layout)
         _take(learner, step)
+        if index + 1 == resume_to:
+            unbroken = _copy_state(learner)
         if step.ends_task is not None and not kind.shuffles_tasks:
             _check_learned(learner, step.ends_task)
     for task in range(TASKS) if kind.shuffles_tasks else ():
