@@ -62,9 +62,10 @@ class RunningNorm(Norm):
         mean, var = moments(x, BATCH)
         values = x[:, 0].numel()
         # Through `data`, or autograd would refuse earlier passes that F.batch_norm recorded.
-        self.running_mean.data.lerp_(mean.detach().flatten(), MOMENTUM)
+        self.running_mean.data.lerp_(mean.detach().flatten().to(self.running_mean), MOMENTUM)
         if values > 1:  # one value says nothing about the variance
-            self.running_var.data.lerp_(var.detach().flatten() * values / (values - 1), MOMENTUM)
+            unbiased = var.detach().flatten() * values / (values - 1)
+            self.running_var.data.lerp_(unbiased.to(self.running_var), MOMENTUM)
         return mean, var
 
     def group_moments(self, mean: Tensor, var: Tensor, groups: Groups) -> Moments:

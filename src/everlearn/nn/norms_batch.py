@@ -116,7 +116,7 @@ class BatchRenorm(Norm):
         r_max, d_max = (1 + slack).clamp(max=3), slack.clamp(max=5)
         r = (std / self.running_std).clamp(1 / r_max, r_max)
         d = ((mean - self.running_mean) / self.running_std).clamp(-d_max, d_max)
-        self.running_mean.lerp_(mean, 0.01)
-        self.running_std.lerp_(std, 0.01)
+        self.running_mean.lerp_(mean.to(self.running_mean), 0.01)
+        self.running_std.lerp_(std.to(self.running_std), 0.01)
         self.images_seen += images
         return r, d
