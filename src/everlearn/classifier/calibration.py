@@ -89,7 +89,7 @@ class Judge(nn.Module):
             mean, spread = self.usual
             standard = (closeness(logits, summaries, self.prototypes) - mean) / spread
             familiarity = 0.5 + 0.5 * torch.erf(standard / 2**0.5)
-        return probabilities, familiarity.clamp(0, 1 - 1e-6)  # so a threshold of 1 rejects all
+        return probabilities, familiarity * (1 - 1e-6)  # so a threshold of 1 rejects all
 
 
 def closeness(logits: Tensor, summaries: Tensor, prototypes: Tensor) -> Tensor:
