@@ -72,6 +72,11 @@ def test_what_each_scenario_reveals():
         assert (batch.task, batch.progress, layout.tasks) == (None, None, 1)
 
 
+def test_a_task_does_not_end_on_a_tiny_batch():
+    steps = stream_of(counts=(20, 21, 5, 6)).steps()
+    assert [len(step.batch) for step in steps] == [9, 8, 8, 8, 8, 6, 5]
+
+
 def test_class_orders():
     def order(seed=0, **scenario):
         return tasks_of(seed=seed, **scenario)[0].class_names

@@ -85,8 +85,9 @@ class Stream:
     def _batches(self, stretch: _Stretch) -> Iterator[tuple[int, np.ndarray]]:
         for epoch in range(stretch.epochs):
             order = self._random("order", stretch.task, epoch).permutation(stretch.rows)
-            for start in range(0, len(order), stretch.batch_size):
-                yield epoch, order[start : start + stretch.batch_size]
+            # Even batches: a last step on one or two images can undo much of a task.
+            for rows in np.array_split(order, stretch.steps // stretch.epochs):
+                yield epoch, rows
 
     def _revealed(self, task: int, classes_seen: int) -> Layout:
         whole = self.tasks.layout
