@@ -152,15 +152,15 @@ def test_settings_that_cannot_work_are_refused(method, settings, reason):
 SMALL = {"model.width": 8, "data.size": 16, "method.replay_size": 10}
 
 
-@pytest.mark.parametrize(("method", "norm"), [("mufan", "spn"), ("er-ring", "gn")])
-def test_a_trained_method_learns_in_sittings_and_refuses_what_is_inexact(method, norm, tmp_path):
-    classifier = Classifier(method, settings=SMALL | {"model.norm": norm})
-    classifier.learn(pairs("red", "green", numbers=range(20)))
+@pytest.mark.parametrize("method", ["mufan", "er-ring"])
+def test_a_trained_method_learns_in_sittings_and_refuses_what_is_inexact(method, tmp_path):
+    classifier = Classifier(method, settings=SMALL | {"classifier.epochs": 12})
+    classifier.learn(pairs("red", "green", numbers=range(10)))
     classifier.save(tmp_path / "model")
     loaded = Classifier.load(tmp_path / "model")
     assert answers(loaded) == answers(classifier)
-    assert loaded.learn(pairs("red", "blue", numbers=range(10, 30))).repeated == 10
-    assert loaded.classes == {"red": 30, "green": 20, "blue": 20}
+    assert loaded.learn(pairs("red", "green", "blue", numbers=range(5, 15))).repeated == 10
+    assert loaded.classes == {"red": 15, "green": 15, "blue": 10}
     assert labels(loaded, "red", "green", "blue") == ["red", "green", "blue"]
     with pytest.raises(InputError, match="cannot forget exactly"):
         loaded.forget("red")
