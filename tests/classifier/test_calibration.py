@@ -30,12 +30,14 @@ def test_eight_right_answers_earn_nine_tenths_and_absent_classes_are_ignored():
     assert fitted(logits[:8, :1], labels[:8]).scale() is None
 
 
-def test_familiarity_is_the_normal_share_below_the_best_class_cosine():
-    judge = Judge(math.log(3), torch.eye(2), usual=(0.8, 0.2))
-    summaries = torch.tensor([[0.8, 0.6], [0.8, 0.6]])
-    probabilities, familiarity = judge(torch.eye(2), summaries)
+def test_familiarity_is_the_share_of_held_out_images_that_were_less_close():
+    calibration = Calibration()
+    calibration.add_closeness(torch.tensor([0.21] * 1000 + [0.8] * 9000))
+    judge = Judge(math.log(3), torch.eye(2), calibration.usual_closeness())
+    summaries = torch.tensor([[0.0, 1.0], [0.5, 0.0], [0.8, 0.6]])
+    probabilities, familiarity = judge(torch.tensor([[1.0, 0.0]] * 3), summaries)
     assert probabilities[0].tolist() == pytest.approx([0.75, 0.25])
-    assert familiarity.tolist() == pytest.approx([0.5, 0.1587], abs=1e-4)
+    assert familiarity.tolist() == pytest.approx([0, 0.1, 0.55], abs=1e-3)
 
 
 def test_a_class_of_one_image_is_as_familiar_as_a_large_one():

@@ -7,10 +7,11 @@ from torch.nn import functional as F
 UNKNOWN_THRESHOLD = 0.02
 
 _SCALES = 2 ** torch.arange(-24, 12.1, 0.5, dtype=torch.float64)
+_STEP = 0.02
+_LEVELS = _STEP * torch.arange(-10, 71, dtype=torch.float64)
 # Two imagined images, which decide alone until there are real ones to hold out.
-_PRIOR_CLOSENESS = torch.tensor([0.45, 0.75], dtype=torch.float64)
+_PRIOR_CLOSENESS = 2 * (-0.5 * ((_LEVELS - 0.6) / 0.15) ** 2).softmax(0)
 _PRIOR_LIKENESS = 0.4
-_LEAST_SPREAD = 0.05
 
 
 class Calibration(nn.Module):
@@ -26,8 +27,8 @@ class Calibration(nn.Module):
         self.register_buffer("expected", torch.zeros_like(_SCALES))
         # The count, the true class's score and the mean score of the other classes.
         self.register_buffer("scores", _SCALES.new_zeros(3))
-        # The count, the sum and the sum of squares.
-        self.register_buffer("closeness", _SCALES.new_zeros(3))
+        # A histogram, because real classes have far more odd members than a normal curve allows.
+        self.register_buffer("closeness", torch.zeros_like(_LEVELS))
 
     def add_scores(self, logits: Tensor, labels: Tensor) -> None:
         """A class that scores minus infinity was not in the running."""
@@ -45,7 +46,9 @@ class Calibration(nn.Module):
         self.scores += torch.stack([torch.ones_like(true), true, others]).sum(1)
 
     def add_closeness(self, closeness: Tensor) -> None:
-        self.closeness += _moments(closeness.double())
+        """A value is shared between its two nearest levels, so rounding cannot make it jump."""
+        values = closeness.double().clamp(_LEVELS[0], _LEVELS[-1])
+        self.closeness += (1 - (values[:, None] - _LEVELS).abs() / _STEP).relu().sum(0)
 
     def absorb(self, other: "Calibration") -> None:
         for mine, theirs in zip(self.buffers(), other.buffers(), strict=True):
@@ -64,21 +67,23 @@ class Calibration(nn.Module):
         share = slope[above - 1] / (slope[above - 1] - slope[above])
         return float(_SCALES[above - 1].lerp(_SCALES[above], share))
 
-    def usual_closeness(self) -> tuple[float, float]:
-        """The mean and the standard deviation."""
-        count, total, squares = (self.closeness + _moments(_PRIOR_CLOSENESS)).tolist()
-        variance = squares / count - (total / count) ** 2
-        return total / count, max(variance, _LEAST_SPREAD**2) ** 0.5
+    def usual_closeness(self) -> Tensor:
+        """The share of images at each level."""
+        return F.normalize(self.closeness + _PRIOR_CLOSENESS, p=1, dim=0)
 
 
 class Judge(nn.Module):
     """Gives probabilities, and the share of taught images that look less like their class."""
 
     prototypes: Tensor
+    levels: Tensor
+    usual: Tensor
 
-    def __init__(self, scale: float, prototypes: Tensor, usual: tuple[float, float]) -> None:
+    def __init__(self, scale: float, prototypes: Tensor, usual: Tensor) -> None:
         super().__init__()
-        self.scale, self.usual = scale, usual
+        self.scale = scale
+        self.register_buffer("levels", _LEVELS.float())
+        self.register_buffer("usual", usual.float())
         self.register_buffer("prototypes", prototypes.float())
 
     def forward(self, logits: Tensor, summaries: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -86,9 +91,8 @@ class Judge(nn.Module):
         if summaries is None:
             familiarity = probabilities.amax(1)
         else:
-            mean, spread = self.usual
-            standard = (closeness(logits, summaries, self.prototypes) - mean) / spread
-            familiarity = 0.5 + 0.5 * torch.erf(standard / 2**0.5)
+            lead = closeness(logits, summaries, self.prototypes)[:, None] - self.levels
+            familiarity = ((lead / _STEP).sigmoid() * self.usual).sum(1)
         return probabilities, familiarity * (1 - 1e-6)  # so a threshold of 1 rejects all
 
 
@@ -107,7 +111,3 @@ def prototypes_of(sums: Tensor, counts: Tensor) -> Tensor:
     likeness = ((pair_cosines.sum() + _PRIOR_LIKENESS) / (several.sum() + 1)).clamp(0.1, 1)
     stretch = (1 + (1 - likeness) / (likeness * counts)).sqrt()
     return F.normalize(sums, dim=1) * stretch[:, None]
-
-
-def _moments(values: Tensor) -> Tensor:
-    return torch.stack([values**power for power in range(3)]).sum(1)
