@@ -173,7 +173,8 @@ class Classifier:
     def merge(self, *others: "Classifier") -> Self:
         """Become the model that also saw the others' images. They stay as they are."""
         model = self._model
-        for other in (self, *others):
+        model.require_merging()
+        for other in others:
             other._model.require_merging()
             differences = model.recipe.differences(other._model.recipe)
             if not differences and model.weights != other._model.weights:

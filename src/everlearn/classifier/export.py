@@ -81,7 +81,8 @@ def _prepend_resize(model: Any, size: int) -> None:
     """Pillow's bicubic resize: across, then down, rounding to whole pixel values after each."""
     from onnx import TensorProto, helper, numpy_helper
 
-    graph, nodes = model.graph, []
+    graph = model.graph
+    nodes: list[Any] = []
 
     def then(operator: str, *inputs: str, **attributes: Any) -> None:
         previous = nodes[-1].output[0] if nodes else "images"

@@ -26,7 +26,8 @@ def predict(
     top: int = 1,
     threshold: float = UNKNOWN_THRESHOLD,
 ) -> list[tuple[Item, Prediction]]:
-    scorer, found = model.scorer(), []
+    scorer = model.scorer()
+    found: list[tuple[Item, Prediction]] = []
     for rows, images in pixel_batches(items, model.recipe.size, skipped, "Predicting"):
         batch = [items[row] for row in rows]
         paths = [item.name for item in batch]

@@ -39,7 +39,7 @@ class SolvedModel(Model):
 
     @classmethod
     def create(cls, recipe: Recipe, device: torch.device) -> Self:
-        sizes = {recipe.data.size, recipe.method.input_size} - {None}
+        sizes = {size for size in (recipe.data.size, recipe.method.input_size) if size}
         if len(sizes) > 1:
             raise InputError("data.size and method.input_size are the same size here. Set one.")
         recipe = recipe.changed({"method.input_size": min(sizes, default=None)})

@@ -194,7 +194,10 @@ def _summaries(learner: Learner, images: Tensor) -> Tensor | None:
 
 
 def _split(batch: Batch, size: int) -> Iterator[Batch]:
-    return (batch[start : start + size] for start in range(0, len(batch), size))
+    """Even batches: a last step on one or two images can undo much of a sitting."""
+    if len(batch):
+        for rows in torch.arange(len(batch)).tensor_split(math.ceil(len(batch) / size)):
+            yield batch[rows]
 
 
 def _require_finite(values: list[Tensor], step: int) -> None:
