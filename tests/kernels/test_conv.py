@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everlearn.kernels import joined, winograd
+from everlearn.kernels.tiny_maps import tiny_conv
 from everlearn.kernels.unfolded import unfolded_conv
 from everlearn.kernels.winograd import winograd_conv
 
@@ -55,6 +56,16 @@ def test_unfolded_equals_conv2d(shape, size, stride):
     inputs = draw(shape, 3, size)
     got = with_gradients(lambda x, w: unfolded_conv(x, w, stride), *inputs)
     want = with_gradients(lambda x, w: plain_conv(x, w, stride), *inputs)
+    torch.testing.assert_close(got, want, rtol=0, atol=1e-9)
+
+
+@settings(max_examples=100)
+@given(*[st.integers(1, 6)] * 2, st.sampled_from([1, 3, 5, 7]), *[st.integers(1, 2)] * 2)
+def test_tiny_conv_equals_conv2d(height, width, size, stride, groups):
+    x, weight = draw((height, width, 3, 4), 6, size)
+    inputs = joined.swap_axes(x).contiguous(), weight[:, : 4 // groups]
+    got = with_gradients(lambda x, w: tiny_conv(x, w, stride, groups), *inputs)
+    want = with_gradients(lambda x, w: F.conv2d(x, w, None, stride, size // 2, 1, groups), *inputs)
     torch.testing.assert_close(got, want, rtol=0, atol=1e-9)
 
 

@@ -12,8 +12,10 @@ from typing import cast
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from everlearn.core.engine import current_engine
 from everlearn.core.flops import count
 from everlearn.core.state import to_device
+from everlearn.kernels.tiny_maps import is_tiny, tiny_conv
 from everlearn.learner.anchors import WHOLE, Region
 from everlearn.nn.conv import Conv
 from everlearn.nn.norms import Norm
@@ -57,6 +59,8 @@ class Branch(nn.Module):
 
     def _convolve(self, conv: nn.Conv2d, x: Tensor, size: int) -> Tensor:
         kernel = conv.weight if size == self.size else conv.weight[self._crop(size)]
+        if current_engine() == "auto" and is_tiny(x, conv.stride[0]):
+            return tiny_conv(x, kernel, conv.stride[0], conv.groups)
         return F.conv2d(x, kernel, None, conv.stride, size // 2, groups=conv.groups)
 
     def _crop(self, size: int) -> Region:
