@@ -66,6 +66,11 @@ def test_which_folders_are_classes(tmp_path, files, train, test):
     assert (source.test and reds(source.test)) == test
 
 
+def test_files_of_other_kinds_are_reported_in_a_single_class_too(tmp_path):
+    source = open_source(write_files(tmp_path, {"a.png": 1, "b.avif": b"?"}))
+    assert "b.avif" in source.warnings[0]
+
+
 def test_both_unicode_forms_are_one_class(tmp_path):
     files = {"train/cafe\u0301/1.png": 1, "test/caf\u00e9/1.png": 2}
     source = open_source(write_files(tmp_path, files))

@@ -31,8 +31,9 @@ def read(folder, text, encoding="utf-8"):
         "sep=,\nMy photos,,\n,,\n" + PLAIN.replace("\n", ",\n") + ",,\n\n",
         'n,Class Name,File,note\n1,cat,"images/a 1.png","x, y\nz"\n2,café crème,images/crème.png\n',
         "cat,images/a 1.png\ncafé crème,./images/crème.png\n",
+        "name,path,label\nx.png,images/a 1.png,cat\ny.png,images/crème.png,café crème\n",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_forms_that_people_save(tmp_path, text):
     source = read(tmp_path, text)
@@ -67,6 +68,11 @@ def test_a_list_beside_unsorted_images_is_found_also_in_a_zip(tmp_path):
         assert reds(open_source(path).train) == EXPECTED
 
 
+def test_a_first_row_with_an_unusual_ending_is_not_a_header(tmp_path):
+    write_files(tmp_path, {"scan.001": 3})
+    assert reds(read(tmp_path, "scan.001,dog\na 1.png,cat\n").train) == [("dog", 3), ("cat", 1)]
+
+
 def test_split_column_missing_files_and_missing_labels(tmp_path):
     rows = [
         "path,label,split",
@@ -77,7 +83,8 @@ def test_split_column_missing_files_and_missing_labels(tmp_path):
     ]
     source = read(tmp_path, "\n".join(rows))
     assert reds([source.train[0], *source.test]) == [("NA", 1), ("NA", 2)]
-    assert source.warnings[0].endswith("no image or label: 4.")
+    assert "were taken for classes: NA." in source.warnings[0]
+    assert source.warnings[1].endswith("no image or label: 4.")
     with pytest.raises(BadImage, match=r"gone\.png: No such file"):
         source.train[1].open()
 

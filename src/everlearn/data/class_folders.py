@@ -55,7 +55,9 @@ def read_class_folders(tree: Tree) -> Source:
         tree.path.stem if tree.packed else tree.path.resolve().name, images, tree.folders
     )
     warnings: list[str] = []
-    others = [f.name for key, f in tree.files.items() if "/" in key and not is_image_name(key)]
+    one_class = not root.filled()  # otherwise a loose file, such as a README, is in no class
+    in_classes = {key: file for key, file in tree.files.items() if one_class or "/" in key}
+    others = [file.name for key, file in in_classes.items() if not is_image_name(key)]
     if others:
         warnings.append(f"Ignored files that are not named as {FORMATS}: {some(others, 3)}.")
 

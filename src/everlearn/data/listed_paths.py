@@ -8,19 +8,21 @@ from pathlib import Path
 
 from everlearn.data.files import DiskFile, File, Tree, nfc
 
+Locate = Callable[[str], File | None]
 
-def finder(tree: Tree, table: str) -> Callable[[str], File | None]:
+
+def finder(tree: Tree, table: str) -> Locate:
     """Paths start from the list's folder, or from `images` in it, or from the working folder."""
-    if tree.packed:
-        return _in_archive(tree, table)
-    return _on_disk(Path(tree.files[table].name).parent)
+    folder = Path(tree.files[table].name).parent
+    locate = _in_archive(tree, table) if tree.packed else _on_disk(folder)
+    return lambda text: locate(text.replace("\\", "/"))
 
 
 def _fold(name: str) -> str:
     return nfc(name).casefold()
 
 
-def _on_disk(folder: Path) -> Callable[[str], File | None]:
+def _on_disk(folder: Path) -> Locate:
     """Lists written on Windows or macOS may differ from the files in case and Unicode form."""
 
     @cache
@@ -45,7 +47,7 @@ def _on_disk(folder: Path) -> Callable[[str], File | None]:
     return locate
 
 
-def _in_archive(tree: Tree, table: str) -> Callable[[str], File | None]:
+def _in_archive(tree: Tree, table: str) -> Locate:
     folded = {_fold(key): file for key, file in tree.files.items()}
 
     def locate(text: str) -> File | None:

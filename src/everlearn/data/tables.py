@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from everlearn.core.errors import InputError
@@ -21,7 +21,7 @@ from everlearn.data.items import (
     some,
     split_rank,
 )
-from everlearn.data.listed_paths import finder
+from everlearn.data.listed_paths import Locate, finder
 
 SUFFIXES = (".csv", ".tsv")
 MAX_BYTES = 256 * 2**20
@@ -30,6 +30,7 @@ LABEL_HEADINGS = (
     *("category", "target"),
 )
 _SPLIT_HEADINGS = ("split", "set", "subset")
+_GAP_WORDS = ("na", "n/a", "nan", "null")  # each is also some real class's name
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
@@ -89,52 +90,86 @@ def whole_number(cell: str) -> int | None:
 def read_table(tree: Tree, key: str) -> Source:
     table = tree.files[key]
     warnings: list[str] = []
-    rows = read_rows(table, warnings)
-    counts = Counter(i for _, cells in rows for i, cell in enumerate(cells) if is_image_name(cell))
-    if not counts:
-        raise NotAList(
-            f"{table.name} names no image files. Each row needs a path and a label, "
-            "such as: photos/tom.jpg,cat"
-        )
-    path_at = counts.most_common(1)[0][0]
-    start = next(i for i, (_, cells) in enumerate(rows) if is_image_name(_cell(cells, path_at)))
-    above, rows = [cells for _, cells in rows[:start]], rows[start:]
+    locate = finder(tree, key)
+    above, rows, path_at = _find_paths(table, locate, warnings)
     label_at, split_at, width = _columns(table, above, rows, path_at)
 
     names = _class_names({_cell(cells, label_at) for _, cells in rows})
-    locate = finder(tree, key)
+    if doubtful := sorted(name for name in names if name.lower() in _GAP_WORDS):
+        warnings.append(
+            f"These labels in {table.name} were taken for classes: {some(doubtful)}. "
+            "If they mean that there is no label, empty those cells."
+        )
     splits: dict[int, list[Item]] = defaultdict(list)
-    incomplete, found = [], 0
+    incomplete = []
     for line, cells in rows:
-        path, label = _cell(cells, path_at).replace("\\", "/"), names[_cell(cells, label_at)]
+        path, label = _cell(cells, path_at), names[_cell(cells, label_at)]
         if any(cells[width:]) or any("\n" in text or "\r" in text for text in (path, label)):
             raise InputError(
                 f"{table.name}, line {line}: the cells do not match the columns. "
                 "Check its quotes, and quote any cell that contains the separator."
             )
-        file = locate(path) if path and label else None
-        if file is None and not (label and is_image_name(path)):
+        file = _file(table, locate, path) if label else None
+        if file is None:
             incomplete.append(line)
             continue
-        found += file is not None
         rank = split_rank(_cell(cells, split_at) or "train")
         if rank is None:
             raise InputError(
                 f"{table.name}, line {line}: the split is {_cell(cells, split_at)!r}. "
                 "Use train, test or val."
             )
-        # A missing file stays in the list, to be skipped and named like a damaged one.
-        splits[rank].append(file_item(file or DiskFile.at(Path(table.name).parent / path), label))
-    if not found:
-        raise InputError(
-            f"None of the images in {table.name} was found, such as "
-            f"{_cell(rows[0][1], path_at)!r}. Paths start from the list's own folder."
-        )
+        splits[rank].append(file_item(file, label))
     if incomplete:
         warnings.append(
             f"Ignored lines of {table.name} with no image or label: {some(incomplete)}."
         )
     return gather(splits[0], choose_held_out(splits, warnings), warnings=warnings)
+
+
+def read_paths(path: Path, warnings: list[str]) -> list[Item]:
+    """Every image that a list names. It needs no labels, and any that it has are not read."""
+    table = DiskFile.at(path)
+    locate = finder(Tree(path, {path.name: table}, []), path.name)
+    _, rows, path_at = _find_paths(table, locate, warnings)
+    files = {line: _file(table, locate, _cell(cells, path_at)) for line, cells in rows}
+    if incomplete := [line for line, file in files.items() if file is None]:
+        warnings.append(f"Ignored lines of {table.name} with no image: {some(incomplete)}.")
+    return [file_item(file) for file in files.values() if file]
+
+
+def _find_paths(
+    table: File, locate: Locate, warnings: list[str]
+) -> tuple[list[list[str]], list[Row], int]:
+    """The rows above the first image, the rows from there on, and the column of the paths."""
+    rows = read_rows(table, warnings)
+    columns: dict[int, list[str]] = defaultdict(list)
+    for _, cells in rows:
+        for index, cell in enumerate(cells):
+            if is_image_name(cell):
+                columns[index].append(cell)
+    if not columns:
+        raise NotAList(
+            f"{table.name} names no image files. Each row needs a path and a label, "
+            "such as: photos/tom.jpg,cat"
+        )
+    # A column of bare file names often stands beside the one that leads to the files.
+    fullest = sorted(columns, key=lambda index: -len(columns[index]))
+    path_at = next((index for index in fullest if any(map(locate, columns[index]))), None)
+    if path_at is None:
+        raise InputError(
+            f"None of the images in {table.name} was found, such as "
+            f"{columns[fullest[0]][0]!r}. Paths start from the list's own folder."
+        )
+    start = next(i for i, row in enumerate(rows) if _file(table, locate, _cell(row[1], path_at)))
+    return [cells for _, cells in rows[:start]], rows[start:], path_at
+
+
+def _file(table: File, locate: Locate, path: str) -> File | None:
+    """A missing image stays in the list, to be skipped and named like a damaged one."""
+    if path and (file := locate(path)):
+        return file
+    return DiskFile.at(Path(table.name).parent / path) if is_image_name(path) else None
 
 
 def _cell(cells: list[str], index: int | None) -> str:
