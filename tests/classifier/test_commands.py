@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,8 @@ def shop(everlearn, weights, tmp_path):
     status, out, _ = everlearn("learn", "shop", "a", *small)
     assert (status, out) == (
         0,
-        "Learned 12 images, added 2 classes. shop has 2 classes and 12 images.\n",
+        "Started a new model. Learned 12 images, added 2 classes (green, red). "
+        "shop has 2 classes and 12 images.\n",
     )
     return everlearn
 
@@ -65,6 +67,26 @@ def test_a_list_of_paths_teaches_predicts_and_forgets(shop):
     shop("learn", "shop", "list.csv")
     assert json.loads(shop("predict", "shop", "list.csv", "--json")[1])[0]["label"] == "sky"
     assert shop("forget", "shop", "--images", "list.csv")[1].startswith("Forgot 1 image.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a/red/shot0.png\na/red/shot1.png", "file,label\na/red/shot0.png,\na/red/shot1.png,red"],
+    ids=["paths alone", "a missing label"],
+)
+def test_a_list_needs_no_labels_to_predict_or_forget(shop, text):
+    Path("list.csv").write_text(text)
+    assert len(json.loads(shop("predict", "shop", "list.csv", "--json")[1])) == 2
+    shop("forget", "shop", "--images", "list.csv")
+    assert classes(shop) == {"green": 6, "red": 4}
+
+
+def test_csv_is_utf8_in_any_locale_and_can_be_learned(shop, monkeypatch):
+    assert "new model" not in shop("learn", "shop", "b", "--label", "青")[1]
+    with Path("found.csv").open("w", encoding="cp1252") as file, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", file)
+        shop("predict", "shop", "b", "--csv", "--unknown-threshold", "0")
+    assert shop("learn", "shop", "found.csv")[1].startswith("Learned 0 images, already had 6.")
 
 
 def test_a_damaged_image_is_named_on_standard_error(shop):

@@ -106,12 +106,41 @@ def test_fixed_size_models_merge_exactly_but_cannot_forget(weights, tmp_path, me
         both.forget("red")
 
 
-def test_only_like_models_merge(weights, tmp_path):
+@pytest.mark.parametrize("change", ["learn", "forget", "merge"])
+def test_an_interrupted_change_leaves_the_model_as_it_was(weights, tmp_path, monkeypatch, change):
+    classifier, other = tiny(weights), tiny(weights)
+    classifier.learn(pairs("red", "blue"))
+    other.learn(pairs("green"))
+    classifier.save(tmp_path / "before")
+    kind = type(classifier._model.head)
+    add = kind.add
 
+    def interrupted(*arguments):
+        add(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "add", interrupted)
+        argument = {"learn": pairs("green"), "forget": "red", "merge": other}[change]
+        with pytest.raises(KeyboardInterrupt):
+            getattr(classifier, change)(argument)
+    classifier.save(tmp_path / "after")
+    assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+
+
+def test_a_setting_with_no_effect_is_not_saved_and_does_not_stop_a_merge(weights):
+    merged = tiny(weights).merge(tiny(weights, data__flip=False))
+    assert not {"data.flip", "model.width"} & set(merged.info()["settings"])
+
+
+def test_only_like_models_merge(weights, tmp_path):
     classifier = tiny(weights)
     unlike = {
         r"method\.name=slda, not ridge": tiny(weights, "ridge"),
-        r"input_size=32, not 40": tiny(weights, data__size=40),
+        r"data\.size=32, not 40": tiny(weights, data__size=40),
+        r"model\.encoder=test_resnet, not test_vit": tiny(
+            write_weights(tmp_path / "vit", "test_vit"), model__encoder="test_vit", method__depths=4
+        ),
         "different encoder weights": tiny(write_weights(tmp_path / "other", seed=1)),
     }
     for reason, other in unlike.items():

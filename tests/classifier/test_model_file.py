@@ -127,6 +127,7 @@ def test_settings_of_an_existing_model_may_be_repeated_but_not_changed(path, wei
         ({"classes": []}, 1, "damaged"),
         ({"classes": ["red", "red"]}, 1, "damaged"),
         ({"widths": [10**6]}, 1, "damaged"),
+        ({"settings": {"method.novel": 1}}, 1, "model needs a newer everlearn"),
         ({"settings": 3}, 1, "damaged"),
     ],
 )

@@ -1,3 +1,4 @@
+import io
 import shutil
 import unicodedata
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from teaching import answers, pairs, photo, tiny, write_photos
+from torchvision.datasets import ImageFolder
 
 from everlearn import Classifier, EverlearnError, InputError
 
@@ -47,6 +49,7 @@ def test_arrays_tensors_and_data_sets_teach_the_same(weights):
     assert (again.added, again.repeated) == (0, 12)
     assert [each.label for each in classifier.predict(tensors[5:7])] == ["7", "3"]
     assert classifier.forget(7) == 6
+    assert classifier.forget(torch.tensor(3)) == 6
 
 
 def test_a_repeated_image_is_encoded_once_and_two_labels_are_reported(weights, encoded, caplog):
@@ -75,6 +78,64 @@ def test_a_damaged_image_is_named_and_strict_learns_nothing(weights, tmp_path):
     for call in (classifier.learn, classifier.predict, classifier.evaluate):
         with pytest.raises(InputError, match="None of the images"):
             call(root / "ruined")
+
+
+def test_every_copy_of_a_damaged_image_is_named(weights, tmp_path):
+    root = write_photos(tmp_path, "red", "blue")
+    empty = [root / name for name in ("blue/a.jpg", "red/b.jpg", "red/c.jpg")]
+    for path in empty:
+        path.touch()
+    learned = tiny(weights).learn(root)
+    assert sorted(learned.skipped) == [f"{path}: the file is empty" for path in empty]
+
+
+def test_a_photo_is_the_same_in_a_folder_a_data_set_and_an_open_file(weights, tmp_path):
+    root = write_photos(tmp_path, "red", "blue")
+    (root / "blue/bad.jpg").write_text("not an image")
+    classifier, dataset = tiny(weights), ImageFolder(root)
+    classifier.learn(root)
+    again = classifier.learn(torch.utils.data.Subset(dataset, [0, 1, 12]))
+    assert (again.added, again.repeated, len(again.skipped)) == (0, 2, 1)
+    assert classifier.predict(dataset) == classifier.predict(root)
+    upload = io.BytesIO((root / "red/shot0.png").read_bytes())
+    assert classifier.forget(images=upload) == 1
+
+
+def test_predict_reads_any_data_set_that_learn_reads(weights, tmp_path):
+    root = write_photos(tmp_path, "red", "blue")
+    (root / "blue/bad.jpg").write_text("not an image")
+    records = [{"image": image, "label": name} for image, name in pairs("blue", "red")]
+    classifier = tiny(weights)
+    classifier.learn(records)
+    for dataset in (records, ImageFolder(root, transform=np.asarray)):
+        found = classifier.predict(dataset, unknown_threshold=0)
+        assert [each.label for each in found] == ["blue"] * 6 + ["red"] * 6
+
+
+@pytest.mark.parametrize("twin", ["Tea cup", "tea_cup", "tea\xa0cup", "tea cup.", "\uff54ea cup"])
+def test_names_that_look_alike_are_reported_however_they_arrive(weights, caplog, twin):
+    first, second = tiny(weights), tiny(weights)
+    first.learn(pairs("red") + pairs("blue"))
+    first.rename("red", "tea cup")
+    second.learn(photo("pink", 0), twin)
+    assert not caplog.text
+    first.merge(second).forget(twin)
+    first.learn(photo("pink", 0), twin)
+    first.forget(twin)
+    first.rename("blue", twin)
+    assert caplog.text.count("their names look alike") == 3
+
+
+def test_mistaken_calls_say_what_to_write(weights):
+    classifier = tiny(weights)
+    mistakes = {
+        r"Classifier\.load": lambda: Classifier("shop.safetensors"),
+        "takes classifiers": lambda: classifier.merge("shop.safetensors"),
+        r"loader\.dataset": lambda: classifier.learn(torch.utils.data.DataLoader(pairs("red"))),
+    }
+    for reason, call in mistakes.items():
+        with pytest.raises(InputError, match=reason):
+            call()
 
 
 def test_unknown_images_and_the_threshold(weights):

@@ -15,12 +15,12 @@ from everlearn.classifier.model import Model
 from everlearn.classifier.reading import Skipped, digests, unlabelled, warn
 from everlearn.classifier.recipe import Recipe
 from everlearn.classifier.results import Evaluation, Learned, Prediction
-from everlearn.classifier.teaching import several_labels, teach
+from everlearn.classifier.teaching import several_labels, teach, warn_of_lookalikes
 from everlearn.core.device import choose_device
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.folders import user_path
 from everlearn.data.in_memory import is_path, label_text
-from everlearn.data.items import class_name, some
+from everlearn.data.items import some
 from everlearn.data.sources import Item, Source, open_source
 
 PathLike = str | os.PathLike[str]
@@ -38,6 +38,8 @@ class Classifier:
         settings: DottedSettings = None,
         device: str = "auto",
     ) -> None:
+        if isinstance(method, os.PathLike) or str(method).endswith(".safetensors"):
+            raise InputError(f"To open a model file, use Classifier.load({str(method)!r}).")
         recipe = Recipe.resolve(_combined(method, encoder, settings))
         self._adopt(model_file.create(recipe, choose_device(device)))
 
@@ -144,10 +146,14 @@ class Classifier:
         predictions = [prediction for _, prediction in found]
         return Evaluation.of(truth, predictions, self._model.classes, skipped.reasons)
 
-    def forget(self, classes: str | int | Iterable[str | int] = (), images: Any = None) -> int:
+    def forget(
+        self, classes: str | int | Iterable[str | int] | None = None, images: Any = None
+    ) -> int:
         """Become the model that never saw these classes and images. Returns how many went."""
         self._model.require_removal()
-        listed = [classes] if isinstance(classes, str | int) else classes
+        listed: Any = () if classes is None else classes
+        if isinstance(listed, str) or not isinstance(listed, Iterable) or _is_scalar(listed):
+            listed = [listed]
         names = {self._known(name) for name in listed}
         found = [] if images is None else digests(unlabelled(images), Skipped(strict=True))
         if not names and not found:
@@ -169,12 +175,18 @@ class Classifier:
         if new != old and new in classes:
             raise InputError(f"There is already a class {new!r}. Choose another name.")
         classes[classes.index(old)] = new
+        warn_of_lookalikes(classes, [new])
 
     def merge(self, *others: "Classifier") -> Self:
         """Become the model that also saw the others' images. They stay as they are."""
-        model = self._model
+        model, old_classes = self._model, set(self._model.classes)
         model.require_merging()
         for other in others:
+            if not isinstance(other, Classifier):
+                raise InputError(
+                    f"merge takes classifiers, not a {type(other).__name__}. "
+                    "For files, use merge(Classifier.load(path), ...)."
+                )
             other._model.require_merging()
             differences = model.recipe.differences(other._model.recipe)
             if not differences and model.weights != other._model.weights:
@@ -188,6 +200,7 @@ class Classifier:
         if disputed := several_labels(model.examples()):
             pairs = sorted({" and ".join(names) for names in disputed.values()})
             warn(f"Images under several labels, {len(disputed):,} in all: {some(pairs)}.")
+        warn_of_lookalikes(model.classes, set(model.classes) - old_classes)
         return self
 
     def export(self, path: PathLike) -> None:
@@ -206,7 +219,7 @@ class Classifier:
 
     def _known(self, label: str | int) -> str:
         predicting.require_classes(self._model)
-        if (name := class_name(label)) not in self._model.classes:
+        if (name := label_text(label)) not in self._model.classes:
             raise unknown_name("class", name, self._model.classes)
         return name
 
@@ -217,6 +230,11 @@ def _combined(method: str | None, encoder: str | None, settings: DottedSettings)
         if value is not None and combined.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice, as {value!r} and {combined[key]!r}.")
     return combined
+
+
+def _is_scalar(value: Any) -> bool:
+    """A tensor of no dimensions claims to be iterable."""
+    return getattr(value, "ndim", None) == 0
 
 
 def _open(source: Any, labels: Any) -> list[Source]:

@@ -31,7 +31,7 @@ def read(path: Path, settings: Mapping[str, Any], device: torch.device) -> Model
     tensors, metadata = tensor_file.load(path, _KIND, FORMAT_VERSION)
     model: Model
     try:
-        recipe = Recipe.resolve(metadata["settings"]).confirm(settings)
+        recipe = _saved_recipe(path, metadata["settings"]).confirm(settings)
         if issubclass(recipe.kind, ClosedFormLearner):
             if sum(metadata["widths"]) != tensors["images.embeddings"].shape[1]:
                 raise ValueError("its embeddings have the wrong width")
@@ -45,6 +45,15 @@ def read(path: Path, settings: Mapping[str, Any], device: torch.device) -> Model
         detail = " ".join(str(error).split())[:200]
         raise InputError(f"{path} is damaged: {detail}") from None
     return model
+
+
+def _saved_recipe(path: Path, settings: Mapping[str, Any]) -> Recipe:
+    try:
+        return Recipe.resolve(settings)
+    except InputError as error:  # the user gave none of these, and cannot correct them
+        raise InputError(
+            f"{path} needs a newer everlearn, or the package that provides its method. {error}"
+        ) from None
 
 
 def write(path: Path, model: Model) -> None:

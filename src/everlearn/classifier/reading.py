@@ -5,7 +5,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,15 +12,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from everlearn.core.folders import user_path
 from everlearn.core.text import printable
-from everlearn.data import in_memory
+from everlearn.data import in_memory, tables
 from everlearn.data.images import BadImage
 from everlearn.data.progress import progress_bar
 from everlearn.data.sources import Item, find_images, open_source
 
 DIGEST_BYTES = 16
 
-_LISTS = (".csv", ".tsv", ".parquet", ".pq")
 _PIXELS_AT_ONCE = 8 * 224 * 224
 _THREADS = min(8, os.cpu_count() or 1)
 _READ_AHEAD = 64
@@ -38,11 +37,13 @@ class Skipped:
 
     def __init__(self, strict: bool = False) -> None:
         self.strict = strict
+        self.items: set[Item] = set()
         self.reasons: list[str] = []
 
-    def add(self, error: BadImage) -> None:
+    def add(self, item: Item, error: BadImage) -> None:
         if self.strict:
             raise error
+        self.items.add(item)
         self.reasons.append(str(error))
         warn(f"Skipped {error}")
 
@@ -54,12 +55,19 @@ def unlabelled(images: Any) -> list[Item]:
     ):
         return find_images(images)
     items: list[Item] = []
+    notes: list[str] = []
     for path in in_memory.as_images(images):
-        if Path(path).suffix.lower() in _LISTS:
+        place = user_path(path)
+        if place.suffix.lower() in tables.SUFFIXES and place.is_file():
+            items += tables.read_paths(place, notes)
+        elif place.suffix.lower() in (".parquet", ".pq"):
             source = open_source(path)
             items += [*source.train, *(source.test or ())]
+            notes += source.warnings
         else:
             items += find_images(path)
+    for note in notes:
+        warn(note)
     return items
 
 
@@ -104,7 +112,7 @@ def _each(
                 try:
                     value = ahead.popleft().result()
                 except BadImage as error:
-                    skipped.add(error)
+                    skipped.add(items[index], error)
                 else:
                     yield index, value
                 update(advance=1)

@@ -21,6 +21,12 @@ WEIGHTS_KEY = "model.encoder_weights"
 
 # The papers' width and image size would take a CPU seconds for each batch.
 _TRAINED_DEFAULTS = {"data.size": 64, "model.width": 20}
+_SOLVED_KEYS = (
+    *("model.encoder", WEIGHTS_KEY, "data.size"),
+    *("classifier.fixed_size", "classifier.seed"),
+)
+# Other settings follow from these, so a difference in them is the one to report.
+_CAUSES = ("model.encoder", "data.size")
 
 
 class ImageOptions(Settings):
@@ -86,12 +92,15 @@ class Recipe:
         return self.data.size or _TRAINED_DEFAULTS["data.size"]
 
     def settings(self) -> dict[str, Any]:
-        """Every setting, under its dotted key."""
-        return {"method.name": self.kind.name} | {
+        """Every setting that has an effect, under its dotted key."""
+        settings = {"method.name": self.kind.name} | {
             f"{section}.{key}": value
             for section in ("method", "model", "data", "classifier")
             for key, value in getattr(self, section).model_dump(mode="json").items()
         }
+        if not issubclass(self.kind, ClosedFormLearner):
+            return settings
+        return {k: v for k, v in settings.items() if k.startswith("method.") or k in _SOLVED_KEYS}
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
         return self.resolve({**self.settings(), **settings})
@@ -99,7 +108,7 @@ class Recipe:
     def differences(self, other: "Recipe") -> list[str]:
         """Each as `key=this value, not the other`. Where the weights are kept does not count."""
         mine, theirs = self.settings(), other.settings()
-        keys = mine if self.kind is other.kind else ["method.name"]
+        keys = dict.fromkeys([*_CAUSES, *mine]) if self.kind is other.kind else ["method.name"]
         return [
             f"{key}={mine[key]}, not {theirs[key]}"
             for key in keys

@@ -1,7 +1,9 @@
 """A classifier by a closed-form method. Its file holds sums and embeddings, but no encoder."""
 
+import copy
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, cast
 
 import numpy as np
@@ -82,7 +84,8 @@ class SolvedModel(Model):
         found = self.embed({key: item for (key, _), item in lessons.items()}, skipped, journal)
         examples = [example for example in lessons if example[0] in found]
         if examples:
-            self.add(examples, torch.stack([found[digest] for digest, _ in examples]))
+            with self._all_or_nothing():
+                self.add(examples, torch.stack([found[digest] for digest, _ in examples]))
         return examples
 
     def embed(
@@ -118,24 +121,26 @@ class SolvedModel(Model):
         """Start again from the embeddings that remain: subtracting would leave rounding behind."""
         examples = [row for row, kept in zip(self.examples(), keep.tolist(), strict=True) if kept]
         embeddings = self.embeddings[keep]
-        self.classes, self.digests = [], []
-        self.labels, self.embeddings = self.labels[:0], self.embeddings[:0]
-        self.head.clear()
-        self.add(examples, embeddings)
+        with self._all_or_nothing():
+            self.classes, self.digests = [], []
+            self.labels, self.embeddings = self.labels[:0], self.embeddings[:0]
+            self.head.clear()
+            self.add(examples, embeddings)
 
     def require_merging(self) -> None:
         pass
 
     def merge(self, other: Self) -> None:
-        if self.recipe.classifier.fixed_size:
-            self.classes, labels = self.number(other.classes)
-            self.head.grow(len(self.classes))
-            self.head.absorb(other.head, labels)
-            self.calibration.absorb(other.calibration)
-            return
-        known, theirs = set(self.examples()), other.examples()
-        rows = [row for row, example in enumerate(theirs) if example not in known]
-        self.add([theirs[row] for row in rows], other.embeddings[rows])
+        with self._all_or_nothing():
+            if self.recipe.classifier.fixed_size:
+                self.classes, labels = self.number(other.classes)
+                self.head.grow(len(self.classes))
+                self.head.absorb(other.head, labels)
+                self.calibration.absorb(other.calibration)
+            else:
+                known, theirs = set(self.examples()), other.examples()
+                rows = [row for row, example in enumerate(theirs) if example not in known]
+                self.add([theirs[row] for row in rows], other.embeddings[rows])
 
     def scorer(self) -> nn.Module:
         return nn.Sequential(self.embedder, self.embedding_scorer().to(self.device))
@@ -157,6 +162,21 @@ class SolvedModel(Model):
         self.head.grow(len(self.classes))
         self.head.load_state_dict(under("head.", tensors))
         self.embeddings = tensors["images.embeddings"].view(len(self.digests), sum(self.widths))
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A notebook lives on after Ctrl-C, and would save a ledger out of step with its sums."""
+        changed_in_place = {
+            "digests": list(self.digests),
+            "head": copy.deepcopy(self.head),
+            "calibration": copy.deepcopy(self.calibration),
+        }
+        before = vars(self) | changed_in_place
+        try:
+            yield
+        except BaseException:
+            vars(self).update(before)
+            raise
 
     def _calibrate(self) -> None:
         if not self._calibrated:

@@ -8,13 +8,14 @@ from everlearn.cli.model_options import ModelFile, classifier_type, counted, pri
 def forget(
     model: ModelFile,
     classes: Annotated[
-        list[str] | None, Option("--class", metavar="NAME", help="A class to remove.")
+        list[str] | None, Option("--class", metavar="NAME", help="A class. Repeat it for more.")
     ] = None,
     images: Annotated[
-        list[str] | None, Option(metavar="PATH", help="An image, folder or archive to remove.")
+        list[str] | None,
+        Option(metavar="PATH", help="An image, folder, archive or CSV list. Repeat it for more."),
     ] = None,
 ) -> None:
     """Remove classes or images, as if the model had never seen them."""
     with classifier_type().editing(model, device="cpu", create=False) as classifier:
-        removed = classifier.forget(classes or (), images or None)
+        removed = classifier.forget(classes, images or None)
     print_outcome(f"Forgot {counted(removed, 'image')}.", model, classifier)

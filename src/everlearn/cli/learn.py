@@ -11,6 +11,7 @@ from everlearn.cli.model_options import (
     print_outcome,
 )
 from everlearn.cli.options import Assignments, Cluster, parse_assignments
+from everlearn.core.folders import user_path
 
 _SOURCES = "Class folders, an archive of them, parquet, or a CSV list of path and label."
 _METHODS = "slda (the default), ridge, mufan, or another that needs no task at test time."
@@ -32,12 +33,17 @@ def learn(
     assignments: Assignments = None,
 ) -> None:
     """Teach a model more images and classes, or create it."""
+    from everlearn.data.items import some
+
     settings = parse_assignments(assignments)
     editing = classifier_type().editing(model, method, encoder, settings=settings, device=device)
     with editing as classifier:
+        is_new = not user_path(model).exists()  # said aloud, because its name may be a typo
         learned = classifier.learn(sources, label, strict=strict, ray=ray)
     parts = [f"Learned {counted(learned.added, 'image')}"]
-    parts += [f"added {counted(len(learned.new_classes), 'class')}"] if learned.new_classes else []
+    if names := learned.new_classes:
+        parts += [f"added {counted(len(names), 'class')} ({some(names)})"]
     parts += [f"already had {learned.repeated:,}"] if learned.repeated else []
     parts += [f"skipped {len(learned.skipped):,}"] if learned.skipped else []
-    print_outcome(f"{', '.join(parts)}.", model, classifier)
+    start = "Started a new model. " if is_new else ""
+    print_outcome(f"{start}{', '.join(parts)}.", model, classifier)

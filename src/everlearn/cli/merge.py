@@ -5,6 +5,7 @@ from typer import Argument
 
 from everlearn.cli.model_options import classifier_type, counted, print_outcome
 from everlearn.core.errors import InputError
+from everlearn.core.folders import user_path
 
 
 def merge(
@@ -15,7 +16,8 @@ def merge(
     from everlearn.classifier.model_file import locked
 
     kind = classifier_type()
-    distinct = {path.resolve(): path for path in models}
+    out = user_path(out)
+    distinct = {user_path(path).resolve(): path for path in models}
     with locked(out):
         if out.exists() and out.resolve() not in distinct:
             raise InputError(

@@ -13,6 +13,7 @@ from everlearn.core.text import printable, spreadsheet_text
 if TYPE_CHECKING:
     from everlearn.classifier.results import Prediction
 
+_PATHS = "Images, folders, archives or CSV lists of paths."
 _THRESHOLD = (
     "From 0 to 1: about what share of images of known classes may be called unknown. "
     "0.02 by default; 0 always names a class."
@@ -21,7 +22,7 @@ _THRESHOLD = (
 
 def predict(
     model: ModelFile,
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or archives.")],
+    paths: Annotated[list[str], Argument(metavar="PATH...", help=_PATHS)],
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     top: Annotated[int, Option(metavar="K", help="How many of the best classes to list.")] = 3,
@@ -48,6 +49,9 @@ def _print_csv(predictions: "list[Prediction]") -> None:
     def cell(text: str) -> str:
         return spreadsheet_text(printable(text) if sys.stdout.isatty() else text)
 
+    if not sys.stdout.isatty() and hasattr(sys.stdout, "reconfigure"):
+        # Windows would give a file its local code page, which lacks most of the world's names.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     ranks = range(1, len(predictions[0].top) + 1)
     header = ["path", "label", "confidence", "familiarity"]
     header += [name for rank in ranks for name in (f"top{rank}", f"top{rank}_confidence")]
