@@ -21,6 +21,8 @@ class Layer(nn.Conv2d):
     def __init__(self, inputs: int, units: int, kernel: int, pool: int) -> None:
         super().__init__(inputs, units, kernel)
         self.pool = nn.MaxPool2d(pool)
+        # PyTorch's default shrinks the signal in every layer, and one pass never recovers it.
+        nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] == self.kernel_size:
