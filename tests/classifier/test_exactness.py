@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from teaching import COLOURS, answers, pairs, photo, tiny, write_weights
 
 from everlearn import InputError
+from everlearn.classifier.recipe import Recipe
 
 METHODS = ["slda", "ridge"]
 shots = st.tuples(st.sampled_from(list(COLOURS)), st.integers(0, 7))
@@ -131,6 +132,11 @@ def test_an_interrupted_change_leaves_the_model_as_it_was(weights, tmp_path, mon
 def test_a_setting_with_no_effect_is_not_saved_and_does_not_stop_a_merge(weights):
     merged = tiny(weights).merge(tiny(weights, data__flip=False))
     assert not {"data.flip", "model.width"} & set(merged.info()["settings"])
+
+
+def test_an_encoder_is_the_same_with_timms_prefix():
+    short, long = (Recipe.resolve({"model.encoder": f"{at}resnet18"}) for at in ("", "timm/"))
+    assert short.differences(long) == []
 
 
 def test_only_like_models_merge(weights, tmp_path):

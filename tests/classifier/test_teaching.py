@@ -210,7 +210,8 @@ def test_settings_that_cannot_work_are_refused(method, settings, reason):
         Classifier(method, settings=settings)
 
 
-SMALL = {"model.width": 8, "data.size": 16, "method.replay_size": 10}
+# A crop's black border would be the strongest feature of these flat photos.
+SMALL = {"model.width": 8, "data.size": 16, "method.replay_size": 10, "method.augment": False}
 
 
 @pytest.mark.parametrize("method", ["mufan", "er-ring"])

@@ -66,8 +66,9 @@ def test_which_folders_are_classes(tmp_path, files, train, test):
     assert (source.test and reds(source.test)) == test
 
 
-def test_files_of_other_kinds_are_reported_in_a_single_class_too(tmp_path):
-    source = open_source(write_files(tmp_path, {"a.png": 1, "b.avif": b"?"}))
+@pytest.mark.parametrize("label", [None, "cat"])
+def test_files_of_other_kinds_are_reported_in_a_single_class_too(tmp_path, label):
+    source = open_source(write_files(tmp_path, {"a.png": 1, "b.avif": b"?"}), label)
     assert "b.avif" in source.warnings[0]
 
 

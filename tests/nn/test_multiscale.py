@@ -214,9 +214,10 @@ def test_cuda_agrees_and_never_waits(build):
     [
         (None, "Set model.encoder"),
         ("resnt18", "Did you mean 'resnet18'"),
+        ("resnet18.A1_IN1K", "Did you mean 'resnet18.a1_in1k'"),
         ("ssd-lite", "Did you mean 'ssdlite'"),
         ("resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'"),
-        ("facebook/dinov2-small", "any convolutional timm model"),
+        ("facebook/dinov2-small", "takes a convolutional model"),
         ("test_vit", "takes a convolutional model"),
         ("swin_tiny_patch4_window7_224", "takes a convolutional model"),
         ("pvt_v2_b0", "takes a convolutional model"),

@@ -189,7 +189,7 @@ class Classifier:
                 )
             other._model.require_merging()
             differences = model.recipe.differences(other._model.recipe)
-            if not differences and model.weights != other._model.weights:
+            if not differences and model.weights["sha256"] != other._model.weights["sha256"]:
                 differences = ["different encoder weights"]
             if differences:
                 raise InputError(f"Only models with equal settings merge. Found {differences[0]}.")

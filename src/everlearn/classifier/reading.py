@@ -65,7 +65,7 @@ def unlabelled(images: Any) -> list[Item]:
             items += [*source.train, *(source.test or ())]
             notes += source.warnings
         else:
-            items += find_images(path)
+            items += find_images(path, notes)
     for note in notes:
         warn(note)
     return items

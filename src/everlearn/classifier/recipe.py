@@ -112,7 +112,7 @@ class Recipe:
         return [
             f"{key}={mine[key]}, not {theirs[key]}"
             for key in keys
-            if mine[key] != theirs[key] and key != WEIGHTS_KEY
+            if _plain(mine[key]) != _plain(theirs[key]) and key != WEIGHTS_KEY
         ]
 
     def confirm(self, settings: Mapping[str, Any]) -> Self:
@@ -131,6 +131,11 @@ class Recipe:
         refuse_model_settings(name, self.model, ("width", "norm", "stem"), "it trains no network")
         if self.classifier.epochs not in (None, 1):
             raise InputError(f"{name} learns all it can in one pass. Unset classifier.epochs.")
+
+
+def _plain(value: Any) -> Any:
+    """A timm model's name means the same without its prefix."""
+    return value.removeprefix("timm/") if isinstance(value, str) else value
 
 
 def _by_section(values: Mapping[str, Any], kind: type[Learner]) -> dict[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ class InputError(EverlearnError, ValueError):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name: it suggests the nearest one, or lists them all."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name, names, n=1)
+    folded = {each.casefold(): each for each in names}
+    nearest = [folded[each] for each in difflib.get_close_matches(name.casefold(), folded, n=1)]
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")

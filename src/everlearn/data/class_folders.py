@@ -1,6 +1,7 @@
 """One folder a class, on disk or in an archive, with or without train/ and test/."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from everlearn.core.errors import InputError
@@ -57,9 +58,7 @@ def read_class_folders(tree: Tree) -> Source:
     warnings: list[str] = []
     one_class = not root.filled()  # otherwise a loose file, such as a README, is in no class
     in_classes = {key: file for key, file in tree.files.items() if one_class or "/" in key}
-    others = [file.name for key, file in in_classes.items() if not is_image_name(key)]
-    if others:
-        warnings.append(f"Ignored files that are not named as {FORMATS}: {some(others, 3)}.")
+    report_other_files(in_classes, warnings)
 
     while inner := _wrapped(root, tree.packed):
         _report_loose(root, warnings)
@@ -91,6 +90,11 @@ def read_class_folders(tree: Tree) -> Source:
             items[rank] += [file_item(file, label) for _, file in folder.images]
     held_out = choose_held_out(items, warnings)
     return gather(items[0], held_out, sorted(names), warnings)
+
+
+def report_other_files(files: Mapping[str, File], warnings: list[str]) -> None:
+    if others := [file.name for key, file in files.items() if not is_image_name(key)]:
+        warnings.append(f"Ignored files that are not named as {FORMATS}: {some(others, 3)}.")
 
 
 def _splits(root: _Folder) -> list[tuple[int, _Folder]]:

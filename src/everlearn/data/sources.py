@@ -9,7 +9,7 @@ from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.text import printable
 from everlearn.data import archives, in_memory, named, tables
-from everlearn.data.class_folders import read_class_folders
+from everlearn.data.class_folders import read_class_folders, report_other_files
 from everlearn.data.files import DiskFile, Tree, list_folder, unreadable
 from everlearn.data.images import FORMATS, is_image_name
 from everlearn.data.items import FileItem, Item, Source, class_name, file_item, gather, some
@@ -30,7 +30,9 @@ def open_source(
     """
     if isinstance(labels, str | int | float) or getattr(labels, "ndim", None) == 0:
         label = in_memory.label_text(labels)
-        opened = gather([replace(item, label=label) for item in find_images(source)])
+        warnings: list[str] = []
+        items = [replace(item, label=label) for item in find_images(source, warnings)]
+        opened = gather(items, warnings=warnings)
     elif labels is not None:
         opened = in_memory.read_labelled(source, labels)
     elif not in_memory.is_path(source):
@@ -47,12 +49,12 @@ def open_source(
     return opened
 
 
-def find_images(paths_or_images: Any) -> list[Item]:
+def find_images(paths_or_images: Any, warnings: list[str] | None = None) -> list[Item]:
     """Unlabelled items from files, folders at any depth, archives, PIL images and arrays."""
     items: list[Item] = []
     for index, entry in enumerate(in_memory.as_images(paths_or_images)):
         if in_memory.is_path(entry):
-            items += _images_at(_existing(entry))
+            items += _images_at(_existing(entry), [] if warnings is None else warnings)
         else:
             image = entry[0] if isinstance(entry, tuple) and entry else entry  # (image, label)
             items.append(in_memory.image_item(image, index))
@@ -115,10 +117,12 @@ def _list(path: Path) -> Tree:
     return Tree(path, {path.name: DiskFile.at(path)}, [])
 
 
-def _images_at(path: Path) -> list[Item]:
+def _images_at(path: Path, warnings: list[str]) -> list[Item]:
     if path.is_file() and not _is_archive(path):
         return [file_item(DiskFile.at(path))]
-    images = [file for key, file in _list(path).files.items() if is_image_name(key)]
+    files = _list(path).files
+    images = [file for key, file in files.items() if is_image_name(key)]
+    report_other_files(files, warnings)
     if not images:
         raise InputError(f"There are no {FORMATS} images in {path}.")
     return [file_item(file) for file in images]

@@ -104,7 +104,7 @@ class Embedder(Deriving):
 def _build(name: str, size: int | None) -> tuple[Any, int]:
     import timm
 
-    architecture = dinov2.ARCHITECTURES.get(name) or weights.timm_name(name)
+    architecture = dinov2.ARCHITECTURES.get(name) or weights.timm_name(name, [DEFAULT_ENCODER])
     config = timm.get_pretrained_cfg(architecture)
     options: dict[str, Any] = {}
     if "dinov2" in architecture:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.core.errors import InputError
+from everlearn.nn import dinov2
 from everlearn.nn.weights import SSDLITE, timm_name
 
 # Models outside timm's collection whose weights fit one of its architectures.
@@ -67,7 +68,8 @@ def measure_trunk(name: str, layers: tuple[int, ...], height: int, width: int) -
 def _from_timm(name: str, layers: tuple[int, ...]) -> Trunk:
     import timm
 
-    architecture = timm_name(_TIMM_ARCHITECTURES.get(name, name))
+    known = dinov2.ARCHITECTURES | _TIMM_ARCHITECTURES
+    architecture = timm_name(known.get(name, name), [SSDLITE, *_TIMM_ARCHITECTURES])
     create = partial(timm.create_model, architecture, pretrained=False, features_only=True)
     refusal = InputError(
         f"{name!r} cannot be a multi-scale encoder: that takes a convolutional model with maps at "

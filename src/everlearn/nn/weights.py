@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
@@ -83,24 +83,24 @@ def fetch_weights(name: str, local_file: str | None = None) -> tuple[dict[str, T
     return tensors, {"name": name, "source": source, "sha256": digest}
 
 
-def timm_name(name: str) -> str:
-    """`name` as timm knows it. Unknown architectures and tags are refused."""
+def timm_name(name: str, others: Sequence[str] = ()) -> str:
+    """`name` as timm knows it. An unknown one is refused, with `others` among the suggestions."""
     import timm
 
     short = name.removeprefix("timm/")
     architecture = short.partition(".")[0]
     if not timm.is_model(architecture):
-        raise unknown_name("encoder", name, _near(architecture, timm.list_models()))
+        raise unknown_name("encoder", name, _near(architecture, timm.list_models(), others))
     tagged = timm.list_pretrained(f"{architecture}.*") if short != architecture else [short]
     if short not in tagged:
         raise unknown_name("encoder", name, tagged or [architecture])
     return short
 
 
-def _near(name: str, known: list[str]) -> list[str]:
+def _near(name: str, known: list[str], others: Sequence[str]) -> list[str]:
     """timm has over a thousand names: offer the nearest, or else the usual ones."""
-    usual = ["tf_efficientnet_lite0", "resnet18", SSDLITE, "any convolutional timm model"]
-    return get_close_matches(name, [*known, SSDLITE], n=1) or usual
+    usual = ["tf_efficientnet_lite0", "resnet18", *others, "any timm model"]
+    return get_close_matches(name, [*known, *others], n=1) or usual
 
 
 def _timm_repository(name: str) -> str:
