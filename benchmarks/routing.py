@@ -58,6 +58,7 @@ def main():
         "--method", default="instaparam", choices=["instaparam", "instaparam-single"]
     )
     parser.add_argument("--width", type=int, default=64)
+    parser.add_argument("--norm", help="instead of the method's own")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5, help="timed updates of each engine")
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is not idle")
@@ -66,9 +67,8 @@ def main():
     torch.set_num_threads(args.threads)
     keep_freed_memory()
 
-    learner = build_learner(
-        args.method, "task-incremental", method={"updates": 1}, model={"width": args.width}
-    )
+    model = {"width": args.width} | ({"norm": args.norm} if args.norm else {})
+    learner = build_learner(args.method, "task-incremental", method={"updates": 1}, model=model)
     learner.grow(Layout((2, 2)))
     learner.observe(batch(0, 0)[:2])
     learner.end_task(0)

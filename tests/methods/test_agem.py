@@ -23,7 +23,7 @@ def test_only_a_conflict_is_projected(gradient, reference, expected):
 
 @pytest.mark.parametrize("conflict", [False, True])
 def test_the_step_is_one_projection_of_the_whole_stream_gradient(conflict):
-    agem = small("agem", memory_per_task=10)
+    agem = small("agem", memory_per_task=10, lr=0.1)
     learn(agem, 0, 1)
     stored = easy_batch(0)
     batch = replace(stored, task=1, labels=1 - stored.labels if conflict else stored.labels)

@@ -115,7 +115,7 @@ def test_the_fisher_is_of_single_images_under_their_own_head():
 
 def test_the_penalty_holds_the_weights():
     def drift(strength):
-        learner = small(ewc_weight=strength)
+        learner = small(ewc_weight=strength, lr=0.03)
         assert teach(learner, 0)["penalty"] == 0
         before = torch.nn.utils.parameters_to_vector(trainable(learner.net.trunk))
         assert (teach(learner, 1, batches=6)["penalty"] > 0) == (strength > 0)

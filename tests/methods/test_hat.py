@@ -50,7 +50,7 @@ def test_a_weight_is_held_only_if_both_its_units_are_used():
 
 
 def test_the_penalty_is_the_share_of_free_units_taken():
-    hat = small("hat")
+    hat = small("hat", sparsity_weight=0.75)
     hat.used[6:] = 1
     hat.net.embeddings.data[1].fill_(6)[:3] = -6  # of the six free units, three are taken
     assert hat.observe(easy_batch(1, progress=1))["sparsity"] == pytest.approx(0.75 * 3 / 6)

@@ -22,7 +22,7 @@ engines = pytest.mark.parametrize("engine", ["auto", "plain"])
 
 
 def small(name="instaparam-single", scenario="task-incremental", model=None, **method):
-    model = {"width": 4, **(model or {})}
+    model = {"width": 4, "norm": "gn", **(model or {})}
     learner = build_learner(name, scenario, method={"updates": 1, **method}, model=model)
     learner.grow(Layout((2, 2)))
     return learner
@@ -81,7 +81,7 @@ def first_options(images, options, picked=1):
             76.7,
             77_240,
         ),
-        ("instaparam-single", {}, 15.140938, 76_720),
+        ("instaparam-single", {}, 15.163978, 76_720),
     ],
 )
 def test_parameter_counts_are_the_papers(name, method, millions, controller):
@@ -91,6 +91,27 @@ def test_parameter_counts_are_the_papers(name, method, millions, controller):
     decimals = len(str(millions).split(".")[1])
     assert round((size_of(learner.graph) + head) / 1e6, decimals) == millions
     assert size_of(learner.router) == controller
+
+
+def test_crops_share_their_norms_unless_those_keep_running_statistics():
+    with torch.device("meta"):
+        shared = build_learner("instaparam-single", "task-incremental", model={"norm": "gn"})
+    assert size_of(shared.graph) + 513 * 10 == 15_140_938
+    learner = small(model={"norm": "bn"})
+    force(learner, [2])  # the 3×3 crop, which is second by size
+    names = changed(learner.graph, lambda: learner.observe(batch()))
+    assert {name.split(".")[4] for name in names if "_norms." in name} == {"1"}
+
+
+@both
+def test_standardised_features_have_no_scale_for_the_path_to_change(name):
+    def moments(**method):
+        features = small(name, **method).inspect(batch().images, 0)["embedding"]
+        return torch.stack(torch.var_mean(features, 1, correction=0), 1)
+
+    unit = torch.tensor([1.0, 0.0]).expand(4, 2)
+    torch.testing.assert_close(moments(), unit, rtol=0, atol=1e-3)
+    assert not torch.allclose(moments(standardise_features=False), unit, atol=0.1)
 
 
 def test_an_empty_layer_takes_its_third_option_or_is_skipped():
@@ -118,6 +139,7 @@ def test_superkernel_options_each_add_the_shortcut():
     torch.testing.assert_close(total, torch.stack([expected[0], x[1]]))
 
 
+@pytest.mark.parametrize("norm", ["gn", "bn"])
 @pytest.mark.parametrize("share", [0.0, 0.35, 1.0])
 @pytest.mark.parametrize(
     ("name", "method"),
@@ -127,8 +149,8 @@ def test_superkernel_options_each_add_the_shortcut():
         ("instaparam-single", {}),
     ],
 )
-def test_sparse_and_dense_routing_agree(name, method, share):
-    learner = small(name, **method)
+def test_sparse_and_dense_routing_agree(name, method, share, norm):
+    learner = small(name, model={"norm": norm}, **method)
     graph, results = learner.graph.double(), []
     maps = torch.randn(4, 3, 9, 9, generator=generator(0), dtype=torch.float64)
     paths = torch.rand(4, *learner.path_shape, generator=generator(1)) < share

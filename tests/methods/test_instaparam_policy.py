@@ -72,7 +72,8 @@ def test_the_controller_learns_each_class_its_own_path():
 
 @pytest.mark.parametrize("exploration", [0.0, 0.3])
 def test_exploration_moves_draws_off_the_blocks_of_finished_tasks(exploration):
-    learned, images = router(5, exploration=exploration), easy_images(task_labels(0).repeat(10), 8)
+    learned = router(5, exploration=exploration, probability_bound=0.8)
+    images = easy_images(task_labels(0).repeat(10), 8)
     used = torch.zeros(100, 8, 5, dtype=torch.bool)
     used[..., 0] = True
     before = learned.propose(images).chances

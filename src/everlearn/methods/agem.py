@@ -5,7 +5,6 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from everlearn.learner.projecting import ProjectingLearner
-from everlearn.learner.sgd import Rate
 from everlearn.memory.slots import Replay
 from everlearn.methods.registry import register
 
@@ -15,7 +14,6 @@ class Agem(ProjectingLearner):
     """Removes the part of each step that would raise the average loss on stored images."""
 
     class Config(ProjectingLearner.Config):
-        lr: Rate = 0.1
         replay_size: NonNegativeInt = 850
         """Images drawn from earlier tasks for the reference gradient."""
 

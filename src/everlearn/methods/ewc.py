@@ -7,7 +7,7 @@ from everlearn.core.layout import WITH_BOUNDARIES, Layout
 from everlearn.learner.anchors import Anchors, Strength
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.gradients import descend, gradients, trainable
-from everlearn.learner.sgd import SgdLearner
+from everlearn.learner.sgd import Rate, SgdLearner
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
 
@@ -17,7 +17,8 @@ class Ewc(SgdLearner):
     """Holds the weights that mattered to earlier tasks near their old values. Stores no image."""
 
     class Config(SgdLearner.Config):
-        ewc_weight: Strength = 100.0
+        lr: Rate = 0.01
+        ewc_weight: Strength = 10.0
         """Weight λ of the penalty; 0 turns it off."""
         fisher_images: PositiveInt = 2
         """Images of each batch that add to the Fisher information, at one more pass each."""

@@ -11,7 +11,7 @@ from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
 from everlearn.learner.flat import flat_gradient
 from everlearn.learner.gradients import trainable
-from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
+from everlearn.learner.sgd import MemorySize, ReplayLearner
 from everlearn.memory.scored import Scored
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
@@ -24,8 +24,7 @@ class Gss(ReplayLearner):
     """Replay from a memory that keeps images whose gradients point different ways (GSS-Greedy)."""
 
     class Config(ReplayLearner.Config):
-        lr: Rate = 0.01
-        updates: PositiveInt = 10
+        updates: PositiveInt = 1
         """Pairs of steps for each stream batch: one on the batch, then one on replayed images."""
         augment: bool = False
         memory_size: MemorySize = 1000

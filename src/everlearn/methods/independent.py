@@ -10,6 +10,7 @@ from everlearn.core.seeding import derive_seed
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.per_task import PerTaskLearner
+from everlearn.learner.sgd import Rate
 from everlearn.methods.registry import register
 from everlearn.nn.network import Images, Network
 from everlearn.nn.weights import from_saved_state
@@ -57,7 +58,10 @@ class Networks(nn.Module):
 class Independent(PerTaskLearner):
     """A separate network for each task, so that nothing is forgotten and nothing is shared."""
 
-    def __init__(self, config: PerTaskLearner.Config, setup: Setup) -> None:
+    class Config(PerTaskLearner.Config):
+        lr: Rate = 0.01
+
+    def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.pretrained, self.latest_task = Counter(), Counter()
 

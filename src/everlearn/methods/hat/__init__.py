@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from everlearn.core.batch import Batch
@@ -26,11 +26,12 @@ class Hat(PerTaskLearner):
 
     class Config(PerTaskLearner.Config):
         lr: Rate = 0.05
-        sparsity_weight: NonNegativeFloat = 0.75
+        updates: PositiveInt = 3
+        sparsity_weight: NonNegativeFloat = 0.1
         """Weight of the penalty on taking free units (c)."""
         max_slope: float = Field(400.0, ge=1, le=1e6)
         """The gates' steepness at the end of a task, and at test time."""
-        dropout: bool = True
+        dropout: bool = False
         """Drop a fifth of the first two layers' outputs in training, and half of the others'."""
 
     used: Tensor

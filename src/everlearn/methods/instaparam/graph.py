@@ -8,18 +8,19 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from everlearn.core.engine import current_engine
 from everlearn.core.seeding import seeded
 from everlearn.learner.anchors import WHOLE, Region
 from everlearn.learner.gradients import trainable
-from everlearn.methods.instaparam.layers import Branch, Layer, MakeNorm
+from everlearn.methods.instaparam.layers import Branch, Layer, MakeNorm, mixes_images
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.conv import Conv
 from everlearn.nn.head import Head
 from everlearn.nn.multiscale import MultiScale
 from everlearn.nn.network import standardise
-from everlearn.nn.norms import make_norm
+from everlearn.nn.norms import Norm, make_norm
 from everlearn.nn.norms_image import GroupNorm
 
 MakeLayer = Callable[[int, int, int, MakeNorm], Layer]
@@ -42,9 +43,12 @@ def norm_maker(model: ModelConfig, groups: int) -> MakeNorm:
 
 
 class MetaGraph(nn.Module):
-    def __init__(self, model: ModelConfig, layer: MakeLayer, norm: MakeNorm, seed: int) -> None:
+    def __init__(
+        self, model: ModelConfig, layer: MakeLayer, norm: MakeNorm, seed: int, standardises: bool
+    ) -> None:
         super().__init__()
-        self.mixes_images = model.norm not in ("gn", "in", "ln")
+        self.standardises = standardises
+        self.mixes_images = mixes_images(norm(model.width))
         with seeded(seed, "encoder"):
             self.encoder = MultiScale(model) if model.encoder else None
         with seeded(seed, "meta-graph"):
@@ -60,7 +64,8 @@ class MetaGraph(nn.Module):
         """Quiet options make an untrained graph's output depend more on the image than the path."""
         for branch in self.layers.modules():
             if isinstance(branch, Branch):
-                nn.init.constant_(branch.second_norm.weight, gain)
+                for norm in branch.second_norms:
+                    nn.init.constant_(cast(Norm, norm).weight, gain)
 
     def encode(self, images: Tensor) -> Tensor:
         """The work that never trains: what the stem reads."""
@@ -71,11 +76,12 @@ class MetaGraph(nn.Module):
         return self.head(self.features(stem_output, paths))
 
     def features(self, x: Tensor, paths: Tensor) -> Tensor:
-        # Masking would let images into the batch statistics of blocks that they did not pick.
-        sparse = current_engine() == "auto" or (self.mixes_images and self.training)
+        sparse = current_engine() == "auto"
         for layer, picks in zip(self.layers, completed(paths).unbind(1), strict=True):
             x = layer(x, picks, sparse)
-        return x.mean((2, 3))
+        pooled = x.mean((2, 3))
+        # A sum of options grows with their number, which tells the head nothing about the image.
+        return F.layer_norm(pooled, pooled.shape[1:]) if self.standardises else pooled
 
     def body(self) -> list[nn.Parameter]:
         """The weights that tasks share: all but the head."""

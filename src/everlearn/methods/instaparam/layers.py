@@ -19,6 +19,7 @@ from everlearn.kernels.tiny_maps import is_tiny, tiny_conv
 from everlearn.learner.anchors import WHOLE, Region
 from everlearn.nn.conv import Conv
 from everlearn.nn.norms import Norm
+from everlearn.nn.norms_image import GroupNorm
 
 MakeNorm = Callable[[int], Norm]
 Used = Iterator[tuple[Tensor, Region]]
@@ -32,30 +33,42 @@ class Branch(nn.Module):
         in_channels: int,
         channels: int,
         stride: int,
-        size: int,
+        sizes: Sequence[int],
         groups: tuple[int, int],
         norm: MakeNorm,
     ) -> None:
         super().__init__()
-        self.size = size
+        self.sizes = sorted(set(sizes))
+        self.size = size = self.sizes[-1]
         # A narrow network may not divide into as many groups as were asked for.
         first, second = math.gcd(groups[0], in_channels, channels), math.gcd(groups[1], channels)
         self.first = nn.Conv2d(in_channels, channels, size, stride, groups=first, bias=False)
         self.second = nn.Conv2d(channels, channels, size, groups=second, bias=False)
-        self.first_norm, self.second_norm = norm(channels), norm(channels)
+        # The crops share their norms, unless those keep running statistics, which fit only one.
+        copies = len(self.sizes) if mixes_images(norm(channels)) else 1
+        self.first_norms = nn.ModuleList(norm(channels) for _ in range(copies))
+        self.second_norms = nn.ModuleList(norm(channels) for _ in range(copies))
 
-    def forward(self, x: Tensor, size: int) -> Tensor:
-        x = F.relu(self.first_norm(self._convolve(self.first, x, size)), inplace=True)
-        return self.second_norm(self._convolve(self.second, x, size))
+    def forward(self, x: Tensor, size: int, rows: Tensor | None = None) -> Tensor:
+        """With `rows`, only those images enter batch statistics, and only their output counts."""
+        first_norm, second_norm = self._norms(size)
+        x = F.relu(_normalise(first_norm, self._convolve(self.first, x, size), rows))
+        return _normalise(second_norm, self._convolve(self.second, x, size), rows)
 
     def flops_per_pixel(self, size: int) -> int:
         return (
             2 * (self.first.weight.numel() + self.second.weight.numel()) * size**2 // self.size**2
         )
 
-    def used(self, size: int) -> Used:
-        for weight in self.parameters():
-            yield weight, self._crop(size) if weight.ndim == 4 else WHOLE
+    def used(self, sizes: Sequence[int]) -> Used:
+        for conv in (self.first, self.second):
+            yield conv.weight, self._crop(max(sizes))
+        for norm in (norm for size in sizes for norm in self._norms(size)):
+            yield from ((weight, WHOLE) for weight in norm.parameters())
+
+    def _norms(self, size: int) -> tuple[Norm, Norm]:
+        own = self.sizes.index(size) if len(self.first_norms) > 1 else 0
+        return cast(Norm, self.first_norms[own]), cast(Norm, self.second_norms[own])
 
     def _convolve(self, conv: nn.Conv2d, x: Tensor, size: int) -> Tensor:
         kernel = conv.weight if size == self.size else conv.weight[self._crop(size)]
@@ -100,19 +113,21 @@ class Layer(nn.Module):
         flops = 0
         for option, images in enumerate(picks.sum(0).tolist()):
             flops += images * self.branch(option).flops_per_pixel(self.kernels[option])
+            rows = to_device(picks[:, option].nonzero()[:, 0], x.device)
             if not sparse:
-                total += self._option(option, x, skip) * _mask(picks[:, option], x)
+                total += self._option(option, x, skip, rows) * _mask(picks[:, option], x)
             elif images == len(x):
                 total += self._option(option, x, skip)
             elif images:
-                rows = to_device(picks[:, option].nonzero()[:, 0], x.device)
                 own_skip = None if skip is None else skip.index_select(0, rows)
                 total.index_add_(0, rows, self._option(option, x.index_select(0, rows), own_skip))
         count(flops * total.shape[2] * total.shape[3], total)
         return total
 
-    def _option(self, option: int, x: Tensor, skip: Tensor | None) -> Tensor:
-        y = self.branch(option)(x, self.kernels[option])
+    def _option(
+        self, option: int, x: Tensor, skip: Tensor | None, rows: Tensor | None = None
+    ) -> Tensor:
+        y = self.branch(option)(x, self.kernels[option], rows)
         return F.relu(y if skip is None else y + skip, inplace=True)
 
 
@@ -133,7 +148,7 @@ class BlockLayer(Layer):
         skip = _shortcut(in_channels, channels, stride, norm) if shortcut else None
         super().__init__(channels, stride, kernels, skip)
         self.blocks = nn.ModuleList(
-            Branch(in_channels, channels, stride, size, (1, second), norm)
+            Branch(in_channels, channels, stride, [size], (1, second), norm)
             for size, second in zip(kernels, groups, strict=True)
         )
 
@@ -146,11 +161,11 @@ class BlockLayer(Layer):
 
     def used(self, options: Sequence[int]) -> Used:
         for option in options:
-            yield from self.branch(option).used(self.kernels[option])
+            yield from self.branch(option).used([self.kernels[option]])
 
 
 class SuperkernelLayer(Layer):
-    """The options are crops of one pair of kernels. They share the norms and the shortcut."""
+    """The options are crops of one pair of kernels. They share the shortcut."""
 
     shortcut: nn.Module
 
@@ -165,7 +180,7 @@ class SuperkernelLayer(Layer):
         groups: int,
     ) -> None:
         super().__init__(channels, stride, kernels, _shortcut(in_channels, channels, stride, norm))
-        self.block = Branch(in_channels, channels, stride, max(kernels), (groups, groups), norm)
+        self.block = Branch(in_channels, channels, stride, kernels, (groups, groups), norm)
 
     def forward(self, x: Tensor, picks: Tensor, sparse: bool) -> Tensor:
         return self.add_picked(self.passed_through(x, picks), x, picks, sparse, self.shortcut(x))
@@ -175,13 +190,23 @@ class SuperkernelLayer(Layer):
 
     def used(self, options: Sequence[int]) -> Used:
         if options:
-            yield from self.block.used(max(self.kernels[option] for option in options))
+            yield from self.block.used([self.kernels[option] for option in options])
 
 
 def _shortcut(in_channels: int, channels: int, stride: int, norm: MakeNorm) -> nn.Module:
     if stride == 1:
         return nn.Identity()
     return nn.Sequential(Conv(in_channels, channels, 1, stride), norm(channels))
+
+
+def _normalise(norm: Norm, x: Tensor, rows: Tensor | None) -> Tensor:
+    if rows is None or not (norm.training and mixes_images(norm)):
+        return norm(x)
+    return x.index_copy(0, rows, norm(x[rows]).to(x)) if len(rows) else x
+
+
+def mixes_images(norm: Norm) -> bool:
+    return not isinstance(norm, GroupNorm)
 
 
 def _mask(chosen: Tensor, like: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The two stages of section 3.3: pre-training, and training controller and meta-graph by turns."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
@@ -33,13 +32,13 @@ class RoutedLearner(Learner):
     """Both variants. They differ only in what a layer's options are."""
 
     scenarios = WITH_TASK_AT_TEST
-    model_defaults: ClassVar[Mapping[str, Any]] = {"norm": "gn", "stem": "3x3"}
+    model_defaults: ClassVar[Mapping[str, Any]] = {"stem": "3x3"}
 
     def __init__(self, config: Any, setup: Setup, layer: MakeLayer) -> None:
         super().__init__(config, setup)
         options, norm = len(config.kernels), norm_maker(setup.model, config.norm_groups)
         self.path_shape = (LAYERS, options)
-        self.graph = MetaGraph(setup.model, layer, norm, setup.seed)
+        self.graph = MetaGraph(setup.model, layer, norm, setup.seed, config.standardise_features)
         self.graph.start_options_at(config.initial_gain)
         self.router = (
             LearnedRouter(config, options, norm, setup.seed)
@@ -140,20 +139,26 @@ class RoutedLearner(Learner):
     def _advantage(self, stem: Tensor, logits: Tensor, proposal: Proposal, batch: Batch) -> Tensor:
         """The drawn path's reward less the greedy path's, both earned in evaluation mode."""
         drawn, greedy = completed(proposal.drawn), completed(proposal.greedy)
+        advantage = torch.zeros(len(batch), device=stem.device)
+        if not len(differing := (drawn != greedy).flatten(1).any(1).nonzero()[:, 0]):
+            return advantage
+        drawn, greedy, rows = drawn[differing], greedy[differing], to_device(differing, stem.device)
+        stem, logits, labels = stem[rows], logits[rows], batch.labels[rows]
         with evaluating(self.graph):
-            # Without batch statistics this pass only repeats the one that gave `logits`.
-            if self.graph.mixes_images or current_engine() == "plain":
-                with nullcontext() if self.graph.mixes_images else counting():
-                    logits = self.graph(stem, drawn)
-            greedy_logits = logits.clone()
-            if len(others := (drawn != greedy).flatten(1).any(1).nonzero()[:, 0]):
-                rows = to_device(others, stem.device)
-                greedy_logits[rows] = self.graph(stem[rows], greedy[others])
-        return self._reward(logits, drawn, batch) - self._reward(greedy_logits, greedy, batch)
+            if self.graph.mixes_images:  # `logits` came from batch statistics
+                both = self.graph(torch.cat([stem, stem]), torch.cat([drawn, greedy]))
+                logits, greedy_logits = both.chunk(2)
+            else:
+                greedy_logits = self.graph(stem, greedy)
+                if current_engine() == "plain":  # it repeats this pass, as the authors' code does
+                    with counting():
+                        logits = self.graph(stem, drawn)
+        gain = self._reward(logits, drawn, labels) - self._reward(greedy_logits, greedy, labels)
+        return advantage.index_copy(0, rows, gain)
 
-    def _reward(self, logits: Tensor, paths: Tensor, batch: Batch) -> Tensor:
-        answers = logits.masked_fill(~self.rivals(batch.labels), -torch.inf).argmax(1)
-        return policy.reward(answers == batch.labels, to_device(paths, logits.device))
+    def _reward(self, logits: Tensor, paths: Tensor, labels: Tensor) -> Tensor:
+        answers = logits.masked_fill(~self.rivals(labels), -torch.inf).argmax(1)
+        return policy.reward(answers == labels, to_device(paths, logits.device))
 
 
 @register("instaparam")

@@ -36,23 +36,25 @@ Kernels = Annotated[
 
 
 class SharedConfig(Learner.Config):
-    lr: Rate = 0.003
+    lr: Rate = 0.015
     """Learning rate of the meta-graph (SGD)."""
-    updates: PositiveInt = 5
+    updates: PositiveInt = 1
     """Steps of the controller and of the meta-graph for each stream batch."""
-    norm_groups: PositiveInt = 2
+    norm_groups: PositiveInt = 8
     """Groups of the normalisation when model.norm is gn."""
-    initial_gain: float = Field(1.0, gt=0, le=1)
+    initial_gain: float = Field(0.3, gt=0, le=1)
     """The scale that each option's last normalisation starts with."""
+    standardise_features: bool = True
+    """Give each image's pooled features a mean of 0 and a variance of 1 before the head."""
     routing: Literal["controller", "random", "random-per-task"] = "controller"
     """Who picks the paths: the controller, or chance for each image or for each task."""
     random_share: Share = 0.5
     """The chance of each block under random routing."""
-    controller_lr: Rate = 1e-3
+    controller_lr: Rate = 0.01
     """Learning rate of the controller (Adam)."""
     threshold: Share = 0.5
     """The greedy path, used at test time, takes the blocks at least this likely (μ)."""
-    probability_bound: float = Field(0.8, gt=0.5, le=1)
+    probability_bound: float = Field(0.98, gt=0.5, le=1)
     """In training, a block's chance lies between 1 minus this and this (α)."""
     entropy_weight: NonNegativeFloat = 0.8
     """Weight of the controller's entropy bonus (β)."""
@@ -60,7 +62,7 @@ class SharedConfig(Learner.Config):
     """The most that earlier tasks' use takes off a block's chance (γ); 0 turns it off."""
     penalty: Literal["ewc", "l2", "off"] = "ewc"
     """What holds the picked blocks near their values after earlier tasks."""
-    ewc_weight: Strength = 1.0
+    ewc_weight: Strength = 100.0
     """Weight λ of the penalty when it is ewc."""
     l2_weight: Strength = 0.1
     """Weight λ of the penalty when it is l2."""
@@ -91,8 +93,8 @@ class FullConfig(SharedConfig):
 
 
 class SingleConfig(SharedConfig):
-    lr: Rate = 0.001
-    """Learning rate of the meta-graph (SGD)."""
+    initial_gain: float = Field(0.5, gt=0, le=1)
+    """The scale that each option's last normalisation starts with."""
     kernels: Kernels = (7, 5, 3, 1)
     """The options of a layer: central crops of its superkernels, of these sizes."""
     groups: PositiveInt = 4
