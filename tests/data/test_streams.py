@@ -139,6 +139,12 @@ def test_a_blurry_task_is_foreign_by_the_share_that_does_not_return():
     assert [step.ends_task for step in steps] == ([False] * 24 + [True]) * 4
 
 
+def test_a_pretrained_task_is_not_blurred():
+    steps = stream_of(counts=(100,) * 3, name="blurry", tasks=3, pretrain_epochs=1).steps()
+    met = {(step.task, label) for step in steps for label in step.batch.labels.tolist()}
+    assert met == {(0, 0), (1, 1), (1, 2), (2, 1), (2, 2)}
+
+
 def test_pretraining_and_epochs_are_orderings():
     steps = list(
         stream_of(pretrain_epochs=3, pretrain_batch_size=40, epochs=2, batch_size=20).steps()

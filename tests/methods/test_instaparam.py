@@ -198,7 +198,7 @@ def test_auto_runs_a_block_once_for_the_drawn_paths_and_once_for_the_greedy(engi
 
 
 @engines
-@pytest.mark.parametrize(("penalty", "norm"), [("ewc", "gn"), ("l2", "gn"), ("l2", "bn")])
+@pytest.mark.parametrize(("penalty", "norm"), [("ewc", "gn"), ("l2", "gn"), ("ewc", "bn")])
 def test_blocks_that_no_image_picked_stay_bit_identical(engine, penalty, norm):
     learner = second_task(small("instaparam", model={"norm": norm}, penalty=penalty))
     learner.observe(batch(1))  # off the anchors, so that a stray penalty would show
@@ -210,9 +210,10 @@ def test_blocks_that_no_image_picked_stay_bit_identical(engine, penalty, norm):
 
 
 @engines
+@pytest.mark.parametrize("norm", ["gn", "bn"])
 @pytest.mark.parametrize(("options", "size"), [([0], 7), ([2], 3), ([1, 3], 5)])
-def test_a_superkernel_changes_only_inside_the_largest_picked_crop(engine, options, size):
-    learner = second_task(small(penalty="l2"))
+def test_a_superkernel_changes_only_inside_the_largest_picked_crop(engine, options, size, norm):
+    learner = second_task(small(model={"norm": norm}, penalty="l2"))
     learner.observe(batch(1))
     force(learner, options)
     with use_engine(engine):

@@ -45,7 +45,9 @@ class Stream:
         self.tasks, self.config, self.seed = tasks, config, seed
         rows = [tasks.train.rows(tasks.layout.outputs(task)) for task in range(tasks.layout.tasks)]
         if config.name == "blurry":
-            rows = self._blur(rows)
+            # Blurring a pre-trained task would teach images of the scored ones offline.
+            sharp = 1 if config.pretrain_epochs else 0
+            rows = rows[:sharp] + self._blur(rows[sharp:])
         online = dict(enumerate(rows))
         self.stretches = []
         if config.pretrain_epochs:

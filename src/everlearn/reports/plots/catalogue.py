@@ -100,7 +100,7 @@ def routings(protocol: Protocol) -> Iterator[Plot]:
                 f"routing-{row.rank}",
                 f"Blocks used by {row.label}",
                 f"At the end of the stream, seed {run.seed}. "
-                f"An image uses {paths.shares.mean():.0%} of the blocks on average.",
+                + paths.usage(protocol.first_scored_task),
                 partial(routing.draw_blocks, paths),
             )
             yield Plot(

@@ -39,6 +39,11 @@ class Routing:
         either = flat.sum(1) + flat.sum(1)[:, None] - both
         return np.divide(both, either, out=np.ones_like(both), where=either > 0)
 
+    def usage(self, first_task: int) -> str:
+        counted = self.shares[self.task_of_class >= first_task]
+        share = f"An image uses {counted.mean():.0%} of the blocks." if len(counted) else ""
+        return share + (" The pre-trained task is not counted." if first_task else "")
+
     def findings(self, first_task: int) -> str:
         """A pre-trained task has no paths of its own, so it does not count."""
         overlap, task = self.overlap(), self.task_of_class
