@@ -3,7 +3,7 @@ import pytest
 import everlearn
 from everlearn import InputError
 from everlearn.cli.options import parse_assignments
-from everlearn.experiments.idle import idle_settings
+from everlearn.experiments.idle import idle_settings, unsuited_settings
 from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.spec import Spec
 
@@ -105,6 +105,29 @@ def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
 def test_a_setting_without_effect_is_pointed_out(settings, idle):
     warnings = idle_settings(Spec.resolve({"data.source": "x"} | settings), train_images=100)
     assert [warning.split()[0].partition(".")[2] for warning in warnings] == idle
+
+
+@pytest.mark.parametrize(
+    ("settings", "classes", "named"),
+    [
+        ({}, "0123456789", ["data.flip"]),
+        ({"data.flip": False}, "0123456789", []),
+        ({"method.name": "finetune"}, "0123456789", []),
+        ({"scenario.name": "task-free"}, "abcdefghij", ["method.classes_per_task"]),
+        ({"scenario.name": "task-free"}, "abcdefghijk", []),
+        ({"scenario.name": "task-free", "method.relation_weight": 0}, "abcdefghij", []),
+    ],
+)
+def test_a_default_that_does_not_suit_the_classes_is_pointed_out(settings, classes, named):
+    warnings = unsuited_settings(Spec.resolve({"data.source": "x"} | settings), list(classes))
+    assert len(warnings) == len(named)
+    assert all(key in warning for key, warning in zip(named, warnings, strict=True))
+
+
+def test_a_task_free_stream_refuses_pretraining():
+    settings = {"data.source": "x", "scenario.name": "task-free", "scenario.pretrain_epochs": 1}
+    with pytest.raises(InputError, match="pretrain_epochs needs a boundary"):
+        Spec.resolve(settings)
 
 
 def test_digits_are_not_mirrored_unless_asked():

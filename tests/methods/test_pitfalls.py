@@ -19,14 +19,14 @@ WITH_MEMORY = [
 ]
 
 
-def small(name, **method):
+def small(name, scenario=None, **method):
     sizes, kind = SMALL.get(name, {}), get_method(name)
     fields = kind.Config.model_fields
     # MIR has a second kind of memory, which is unset by default.
     method = {k: v for k, v in method.items() if k in fields and fields[k].default is not None}
     return build_learner(
         name,
-        kind.scenarios[0],
+        scenario or kind.scenarios[0],
         method=sizes.get("method", {}) | method,
         model={"width": 4} | sizes.get("model", {}),
         image_size=sizes.get("image_size", 16),
@@ -83,6 +83,18 @@ def test_memories_of_none_and_one(name, capacity):
         learner.end_task(task)
         assert all(loss.isfinite() for loss in losses.values())
     assert all(tensor.isfinite().all() for tensor in learner.state_dict().values())
+
+
+@pytest.mark.parametrize("name", ["mufan", "dualnet"])  # their memory is then of another kind
+@pytest.mark.parametrize("capacity", [0, 1, 4])
+def test_a_task_free_reservoir_survives_growth_and_reloads(name, capacity):
+    learner = small(name, "task-free", memory_size=capacity, classes_per_task=1)
+    for labels in ([0, 1], [2, 2], [3, 4, 5]):
+        learner.grow(Layout((labels[-1] + 1,)))
+        losses = learner.observe(batch_of(learner, labels, None))
+        assert all(loss.isfinite() for loss in losses.values())
+        learner = reloaded(learner)
+    assert len(learner.memory.filled()) == capacity
 
 
 @pytest.mark.parametrize("name", WITH_MEMORY)

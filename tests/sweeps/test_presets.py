@@ -84,3 +84,16 @@ def test_the_manual_lists_every_preset():
     for stem, sets in re.findall(r"^\| `([\w-]+)-SET` \|([^|]+)\|", text, re.MULTILINE):
         listed |= {f"{stem}-{name.strip()}" for name in sets.split(",")}
     assert set(preset_names()) <= listed
+
+
+@pytest.mark.parametrize(
+    "preset", ["split-svhn", "split-cifar100", "split-mini-imagenet", "core50"]
+)
+def test_every_method_may_store_fifty_images_a_task(preset):
+    for name in method_names():
+        spec = load_recipe(preset).spec({"method.name": name})
+        method = spec.method.model_dump()
+        if method.get("memory_per_task"):
+            assert method["memory_per_task"] == 50, name
+        elif "memory_size" in method:
+            assert method["memory_size"] == 50 * spec.scenario.tasks, name

@@ -1,6 +1,6 @@
 """The settings under `data` and `scenario`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
@@ -65,3 +65,12 @@ class ScenarioConfig(Settings):
         if isinstance(order, str) and "," in order:
             return [name.strip() for name in order.split(",")]
         return order
+
+    @model_validator(mode="after")
+    def _pretraining_needs_a_boundary(self) -> Self:
+        if self.pretrain_epochs and self.name == "task-free":
+            raise ValueError(
+                "scenario.pretrain_epochs needs a boundary after the first task, which a "
+                "task-free stream hides. Use the class-incremental scenario."
+            )
+        return self

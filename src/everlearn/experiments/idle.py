@@ -1,4 +1,4 @@
-"""Settings that were changed but have no effect on a run, so that it can say so."""
+"""Settings that have no effect on a run, or do not suit its classes, so that it can say so."""
 
 from everlearn.experiments.spec import Spec
 
@@ -16,6 +16,21 @@ def idle_settings(spec: Spec, train_images: int) -> list[str]:
     }
     reasons = _reasons(spec, train_images)
     return [f"{key} has no effect {why}." for key, why in reasons.items() if changed.get(key)]
+
+
+def unsuited_settings(spec: Spec, class_names: list[str]) -> list[str]:
+    """One warning for each setting, even a default, that these classes defeat."""
+    method, warnings = spec.method.model_dump(), []
+    if spec.data.flip and method.get("augment") and set(class_names) == set("0123456789"):
+        warnings.append("Replayed images are mirrored. If they show digits, set data.flip=false.")
+    per_task = method.get("classes_per_task", 0)
+    relates = per_task and method.get("relation_weight") and spec.scenario.name == "task-free"
+    if relates and len(class_names) <= 2 * per_task:
+        warnings.append(
+            f"The structure-wise loss starts after {2 * per_task} classes, and the stream has "
+            f"{len(class_names)}. Lower method.classes_per_task."
+        )
+    return warnings
 
 
 def _reasons(spec: Spec, train_images: int) -> dict[str, str]:

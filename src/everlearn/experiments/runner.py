@@ -13,7 +13,7 @@ from everlearn.data.tasks import split_into_tasks
 from everlearn.experiments import machine, metrics
 from everlearn.experiments.display import Display
 from everlearn.experiments.folder import RunFolder, read_checkpoint
-from everlearn.experiments.idle import idle_settings
+from everlearn.experiments.idle import idle_settings, unsuited_settings
 from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
 from everlearn.experiments.spec import Spec, flatten
@@ -69,7 +69,8 @@ def run_spec(spec: Spec, out: Path, quiet: bool = False) -> Results:
     device = machine.device_for(spec.run)
     dataset = load_data(spec)
     tasks = split_into_tasks(dataset, spec.data, spec.scenario, spec.run.seed)
-    for warning in tasks.warnings + idle_settings(spec, len(tasks.train.rows(slice(None)))):
+    idle = idle_settings(spec, len(tasks.train.rows(slice(None))))
+    for warning in tasks.warnings + idle + unsuited_settings(spec, tasks.class_names):
         display.warn(warning)
     with folder.locked(), machine.computing(spec.run, device):
         if results := folder.finished_results():  # by another process, while the data loaded
