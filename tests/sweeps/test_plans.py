@@ -77,20 +77,23 @@ def test_a_file_that_extends_a_table_lists_its_departures(tmp_path):
     made = plan_sweep(file, {"method.relation_pairs": 1, "sweep.only": "MuFAN,GEM"})
     gem, mufan = (run.entry() for run in made.first_runs[:2])
     assert made.source == "MuFAN, Table 1, Split CIFAR-100"
-    assert gem["departures"] == ["model.width=20 (paper: 64)"]
+    assert gem["departures"] == ["model.width=20 (paper's preset: 64)"]
     assert mufan == {
         "folder": "MuFAN-seed0",
         "label": "MuFAN",
         "stage": "test",
         "published": {"acc": [75.86, 0.35], "fm": [4.24, 0.26], "la": [78.58, 0.41]},
-        "departures": ["model.width=20 (paper: 64)", "method.relation_pairs=1 (paper: none)"],
+        "departures": [
+            "model.width=20 (paper's preset: 64)",
+            "method.relation_pairs=1 (paper's preset: none)",
+        ],
     }
 
 
 def test_a_file_may_hold_published_figures_of_its_own(plan):
     (run,) = plan('methods = ["er"]\npublished.er.acc = 50', **{"method.lr": 0.5}).first_runs
     assert run.published == {"acc": [50, None]}
-    assert run.departures == ["method.lr=0.5 (paper: 0.03)"]
+    assert run.departures == ["method.lr=0.5 (paper's preset: 0.03)"]
 
 
 @pytest.mark.parametrize(

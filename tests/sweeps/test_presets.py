@@ -27,7 +27,7 @@ def test_a_table_has_a_figure_for_each_row_and_the_papers_settings(name):
     assert load_recipe(name).sweep["paper"] == name
     for run in rows(name).values():
         assert run.published
-        assert not [line for line in run.departures if "(paper:" in line]
+        assert not [line for line in run.departures if "(paper's preset:" in line]
 
 
 def test_no_results_table_is_missing():
@@ -68,9 +68,9 @@ def test_laptop_compares_every_method_on_three_seeds():
 def test_a_laptop_row_stands_beside_the_papers_row():
     ablation = rows("laptop-ablation")
     assert ablation["SPN"].published["acc"] == [65.62, 0.58]
-    assert "model.width=20 (paper: 64)" in ablation["SPN"].departures
+    assert "model.width=20 (paper's preset: 64)" in ablation["SPN"].departures
     assert ablation["MuFAN one pair"].published is None
-    assert "method.relation_pairs=1 (paper: none)" in ablation["MuFAN one pair"].departures
+    assert "method.relation_pairs=1 (paper's preset: none)" in ablation["MuFAN one pair"].departures
     for name, paper in (("ablation", "table9-mini-imagenet"), ("task-free", "table2-cifar100")):
         for label, run in rows(f"laptop-{name}").items():
             keys = {line.partition("=")[0] for line in run.departures}

@@ -49,7 +49,7 @@ class Paper:
             settings = _known_to(spec, settings)
         ours, theirs = spec.identity(), Spec.resolve(method | settings).identity()
         differing = [
-            f"{key}={shown(value)} (paper: {shown(theirs[key])})"
+            f"{key}={shown(value)} (paper's preset: {shown(theirs[key])})"
             for key, value in ours.items()
             if value != theirs.get(key, value) and _shapes_result(key)
         ]
