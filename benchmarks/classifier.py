@@ -31,17 +31,26 @@ CIFAR_SIZE = 126
 DRAWS = 3
 
 
+class Options(NamedTuple):
+    data: Path
+    cache: Path
+    bfloat16: bool
+
+
 class Bench:
     """Teaches and scores models as `learn` and `evaluate` do, but encodes each image only once."""
 
-    def __init__(self, source: Path, cache: Path, size: int, sample=None) -> None:
-        opened = open_source(source)
+    def __init__(self, options: Options, name: str, size: int, sample=None) -> None:
+        opened = open_source(options.data / name)
         self.classes = opened.class_names
         splits = sample(opened) if sample else (opened.train, opened.test)
         self.train, self.test = (digests(items, Skipped(strict=True)) for items in splits)
         self.blank = SolvedModel.create(Recipe.resolve({"data.size": size}), CPU)
-        journal = Journal(cache / f"{source.name}.journal")
-        self.embeddings = self.blank.embed(dict(self.test + self.train), Skipped(True), journal)
+        self.embeddings = {}
+        for rows, rounded in ((self.test, False), (self.train, options.bfloat16)):
+            journal = Journal(options.cache / f"{name}{'-bfloat16' * rounded}.journal")
+            with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
+                self.embeddings |= self.blank.embed(dict(rows), Skipped(strict=True), journal)
 
     def stack(self, rows):
         return torch.stack([self.embeddings[digest] for digest, _ in rows])
@@ -61,11 +70,6 @@ class Bench:
     def score(self, model, rows) -> Evaluation:
         truth = [item.label for _, item in rows]
         return Evaluation.of(truth, self.predict(model, rows), model.classes, [])
-
-
-class Folders(NamedTuple):
-    data: Path
-    cache: Path
 
 
 def of_classes(rows, classes):
@@ -89,9 +93,9 @@ def summary(result: Evaluation) -> dict:
     }
 
 
-def cifar100(folders: Folders) -> dict:
+def cifar100(options: Options) -> dict:
     """All of it, in ten sittings of ten classes, keeping neither images nor embeddings."""
-    bench = Bench(folders.data / "cifar100", folders.cache, CIFAR_SIZE)
+    bench = Bench(options, "cifar100", CIFAR_SIZE)
     sittings = [of_classes(bench.train, bench.classes[at : at + 10]) for at in range(0, 100, 10)]
     results = {"size": CIFAR_SIZE, "train": len(bench.train), "test": len(bench.test)}
     for method in ("slda", "ridge"):
@@ -101,9 +105,9 @@ def cifar100(folders: Folders) -> dict:
     return results
 
 
-def few(folders: Folders) -> dict:
+def few(options: Options) -> dict:
     """CIFAR-100 with 50 training and 20 test images a class."""
-    bench = Bench(folders.data / "cifar100", folders.cache, CIFAR_SIZE)
+    bench = Bench(options, "cifar100", CIFAR_SIZE)
     variants = {
         "slda": {},
         "ridge": {"method.name": "ridge"},
@@ -134,9 +138,9 @@ def _few(bench: Bench, settings: dict, seed: int) -> dict:
     }
 
 
-def flowers(folders: Folders) -> dict:
+def flowers(options: Options) -> dict:
     """Default settings, in three sittings and in one."""
-    bench = Bench(folders.data / "flowers", folders.cache, 224)
+    bench = Bench(options, "flowers", 224)
     sittings = [of_classes(bench.train, bench.classes[at : at + 2]) for at in (0, 2, 4)]
     results = {}
     for method in ("slda", "ridge"):
@@ -149,17 +153,17 @@ def flowers(folders: Folders) -> dict:
     return results
 
 
-def flowers_mufan(folders: Folders) -> dict:
+def flowers_mufan(options: Options) -> dict:
     """The same three sittings, with the classifier's defaults for a trained method."""
-    source = open_source(folders.data / "flowers")
+    source = open_source(options.data / "flowers")
     groups = [source.class_names[at : at + 2] for at in (0, 2, 4)]
     sittings = [[item for item in source.train if item.label in group] for group in groups]
     return _mufan(sittings, source.test, {})
 
 
-def svhn(folders: Folders) -> dict:
+def svhn(options: Options) -> dict:
     """2,000 training and 500 test digits, in one sitting."""
-    bench = Bench(folders.data / "svhn-sample", folders.cache, 98, _svhn_sample)
+    bench = Bench(options, "svhn-sample", 98, _svhn_sample)
     return {"size": 98} | {
         method: summary(
             bench.score(bench.teach([bench.train], {"method.name": method}), bench.test)
@@ -168,8 +172,8 @@ def svhn(folders: Folders) -> dict:
     }
 
 
-def svhn_mufan(folders: Folders) -> dict:
-    train, test = _svhn_sample(open_source(folders.data / "svhn-sample"))
+def svhn_mufan(options: Options) -> dict:
+    train, test = _svhn_sample(open_source(options.data / "svhn-sample"))
     return _mufan([train], test, {"data.size": 32, "data.flip": False})
 
 
@@ -207,11 +211,17 @@ def main() -> None:
     parser.add_argument("studies", nargs="+", choices=studies)
     parser.add_argument("--cache", type=Path, default=Path("runs/classifier/cache"))
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/classifier")
+    parser.add_argument(
+        "--bfloat16",
+        action="store_true",
+        help="encode the training images in bfloat16, which is quicker on CPUs that have it",
+    )
     arguments = parser.parse_args()
     keep_freed_memory()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.studies:
-        results = studies[name](Folders(arguments.data, arguments.cache))
+        results = studies[name](Options(arguments.data, arguments.cache, arguments.bfloat16))
+        results["training_images_in_bfloat16"] = arguments.bfloat16
         text = json.dumps(results, indent=2)
         (arguments.out / f"{name}.json").write_text(text + "\n")
         print(name, text, flush=True)
