@@ -51,6 +51,15 @@ def test_the_record_follows_the_files_bytes(save, tmp_path):
     assert fetch_weights("any", str(tmp_path))[1]["sha256"] == digest
 
 
+def test_a_refusal_gives_its_status_and_no_broken_address(offline, monkeypatch):
+    def refuse(*_):
+        raise OSError(f"Client error '404 Not Found' for url 'https://hub.invalid/{'x' * 90}'")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    with pytest.raises(InputError, match=r"\(Client error '404 Not Found'\)\. Get https"):
+        fetch_weights("owner/model")
+
+
 def test_a_cached_model_needs_no_network(offline, monkeypatch, save):
     cache = {("timm/resnet18.a1_in1k", "model.safetensors"): save({"a": torch.ones(1)})}
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *key: cache[key])

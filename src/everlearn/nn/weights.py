@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -141,7 +142,8 @@ def _download_ssdlite() -> Path:
 def _cannot_fetch(name: str, address: str, error: Exception) -> InputError:
     # The hub wraps the telling error (a status, a refused connection) in a vague one.
     cause = error.__cause__ or error
-    reason = re.split(r"\.\s|\n", str(cause).strip())[0][:100] or type(cause).__name__
+    sentence = re.split(r"\.\s|\n| for url ", str(cause).strip())[0]
+    reason = textwrap.shorten(sentence, 100, placeholder="…") or type(cause).__name__
     return InputError(
         f"Cannot fetch the weights of {name!r} ({reason}). Get {address} another way, "
         "then give its path with model.encoder_weights=FILE."
