@@ -46,6 +46,7 @@ class Bench:
         splits = sample(opened) if sample else (opened.train, opened.test)
         self.train, self.test = (digests(items, Skipped(strict=True)) for items in splits)
         self.blank = SolvedModel.create(Recipe.resolve({"data.size": size}), CPU)
+        self.settings = {"size": size, "training_images_in_bfloat16": options.bfloat16}
         self.embeddings = {}
         for rows, rounded in ((self.test, False), (self.train, options.bfloat16)):
             journal = Journal(options.cache / f"{name}{'-bfloat16' * rounded}.journal")
@@ -97,7 +98,7 @@ def cifar100(options: Options) -> dict:
     """All of it, in ten sittings of ten classes, keeping neither images nor embeddings."""
     bench = Bench(options, "cifar100", CIFAR_SIZE)
     sittings = [of_classes(bench.train, bench.classes[at : at + 10]) for at in range(0, 100, 10)]
-    results = {"size": CIFAR_SIZE, "train": len(bench.train), "test": len(bench.test)}
+    results = bench.settings | {"train": len(bench.train), "test": len(bench.test)}
     for method in ("slda", "ridge"):
         model = bench.teach(sittings, {"method.name": method, "classifier.fixed_size": True})
         results[method] = summary(bench.score(model, bench.test))
@@ -113,7 +114,7 @@ def few(options: Options) -> dict:
         "ridge": {"method.name": "ridge"},
         "slda_as_published": {"method.shrinkage": 1e-4, "method.correct_rare": False},
     }
-    results: dict = {"size": CIFAR_SIZE}
+    results = dict(bench.settings)
     for name, settings in variants.items():
         draws = [_few(bench, settings, seed) for seed in range(DRAWS)]
         means = {key: mean(each[key] for each in draws) for key in draws[0]}
@@ -142,7 +143,7 @@ def flowers(options: Options) -> dict:
     """Default settings, in three sittings and in one."""
     bench = Bench(options, "flowers", 224)
     sittings = [of_classes(bench.train, bench.classes[at : at + 2]) for at in (0, 2, 4)]
-    results = {}
+    results = dict(bench.settings)
     for method in ("slda", "ridge"):
         three, one = (bench.teach(s, {"method.name": method}) for s in (sittings, [bench.train]))
         pairs = zip(bench.predict(three, bench.test), bench.predict(one, bench.test), strict=True)
@@ -164,7 +165,7 @@ def flowers_mufan(options: Options) -> dict:
 def svhn(options: Options) -> dict:
     """2,000 training and 500 test digits, in one sitting."""
     bench = Bench(options, "svhn-sample", 98, _svhn_sample)
-    return {"size": 98} | {
+    return bench.settings | {
         method: summary(
             bench.score(bench.teach([bench.train], {"method.name": method}), bench.test)
         )
@@ -221,7 +222,6 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.studies:
         results = studies[name](Options(arguments.data, arguments.cache, arguments.bfloat16))
-        results["training_images_in_bfloat16"] = arguments.bfloat16
         text = json.dumps(results, indent=2)
         (arguments.out / f"{name}.json").write_text(text + "\n")
         print(name, text, flush=True)
