@@ -86,6 +86,10 @@ def test_a_file_that_extends_a_table_lists_its_departures(tmp_path):
         "departures": [
             "model.width=20 (paper's preset: 64)",
             "method.relation_pairs=1 (paper's preset: none)",
+            "The pyramid follows the authors' code where that differs from the paper.",
+            "The encoder's batch norms are frozen; the authors' code lets them adapt.",
+            "The distillation losses follow the authors' code where that differs from the paper.",
+            "Replay draws 50 images, as in the authors' code; the paper says 64.",
         ],
     }
 

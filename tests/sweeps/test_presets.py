@@ -10,8 +10,9 @@ from everlearn.methods.registry import get_method, method_names
 TABLES = [name for name in preset_names() if name.startswith(("mufan-", "instaparam-"))]
 
 
-def rows(preset):
-    return {run.label: run for run in plan_sweep(preset, {"run.seed": 0}).first_runs}
+def rows(preset, settings=None):
+    plan = plan_sweep(preset, {"run.seed": 0, **(settings or {})})
+    return {run.label: run for run in plan.first_runs}
 
 
 @pytest.mark.parametrize("name", preset_names())
@@ -76,6 +77,32 @@ def test_a_laptop_row_stands_beside_the_papers_row():
             keys = {line.partition("=")[0] for line in run.departures}
             assert not keys & {"model.norm", "method.augment", "method.relation_weight"}
             assert label in rows(f"mufan-{paper}") or label == "MuFAN one pair"
+
+
+@pytest.mark.parametrize(
+    ("preset", "row", "words", "remedy"),
+    [
+        ("mufan-table1-cifar100", "MuFAN", "the paper says 64", {"method.replay_size": 64}),
+        ("mufan-table1-cifar100", "DualNet", "look-ahead is 0.3", {"method.lookahead": 0.5}),
+        ("mufan-table1-core50", "ER-Ring", "count for CORe50", {"model.stem": "7x7-pool"}),
+        ("mufan-table1-mini-imagenet", "GEM", "split_lists", {"data.split_lists": "lists"}),
+        ("mufan-table2-cifar100", "DER++", "trade-off", {"method.distill_weight": 1}),
+        ("instaparam-table1-cifar10", "EWC", "max-pool", {"model.stem": "3x3"}),
+        ("instaparam-table3-cifar10", "InstAParam", "exchanged", {"method.drop_foreign": True}),
+    ],
+)
+def test_a_presets_own_departure_is_listed_until_it_is_undone(preset, row, words, remedy):
+    assert words in " ".join(rows(preset)[row].departures)
+    assert words not in " ".join(rows(preset, remedy | {"sweep.only": row})[row].departures)
+
+
+def test_a_departure_is_listed_only_where_it_applies():
+    copied = rows("mufan-table1-core50", {"data.source": "my/core50"})
+    assert [row for row, run in copied.items() if "no settings" in str(run.departures)] == ["GEM"]
+    small = rows("laptop-cifar10")
+    assert "max-pool" in str(small["EWC"].departures)
+    assert "max-pool" not in str(small["InstAParam"].departures + small["HAT"].departures)
+    assert rows("laptop")["mufan"].departures == []  # it follows no table
 
 
 def test_the_manual_lists_every_preset():

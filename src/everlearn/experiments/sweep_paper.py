@@ -5,6 +5,7 @@ from typing import Self
 
 from everlearn.experiments.recipes import Recipe, load_recipe, preset_path
 from everlearn.experiments.spec import Spec
+from everlearn.experiments.sweep_departures import standing_departures
 from everlearn.experiments.sweep_points import Point, list_points, shown
 from everlearn.experiments.sweep_table import SweepTable
 
@@ -51,9 +52,10 @@ class Paper:
         differing = [
             f"{key}={shown(value)} (paper's preset: {shown(theirs[key])})"
             for key, value in ours.items()
-            if value != theirs.get(key, value) and _shapes_result(key)
+            if value != theirs.get(key, value) and _is_compared(key)
         ]
-        return list(dict.fromkeys([*differing, *stated]))
+        standing = standing_departures(self.ours.paper or "", theirs["data.source"], ours)
+        return list(dict.fromkeys([*differing, *stated, *standing]))
 
 
 def _known_to(spec: Spec, settings: dict[str, object]) -> dict[str, object]:
@@ -61,5 +63,6 @@ def _known_to(spec: Spec, settings: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in settings.items() if key in known}
 
 
-def _shapes_result(key: str) -> bool:
-    return key == "run.precision" or not key.startswith(("run.", "data.strict"))
+def _is_compared(key: str) -> bool:
+    """A preset cannot name the paper's split lists, so there it is their absence that departs."""
+    return key == "run.precision" or not key.startswith(("run.", "data.strict", "data.split_lists"))
