@@ -50,10 +50,8 @@ def _print_plan(runs: list[dict[str, Any]], folder: Path) -> None:
     ]
     print_table(["Row", "Stage", "Status", "Seed", "Estimated FLOPs"], rows, numbers_from=3)
     left = [run for run in runs if run["status"] != "finished"]
-    print(
-        f"\n{len(left)} of {len(runs)} runs to do in {printable(str(folder))}: "
-        f"about {_flops(left)} FLOPs of training."
-    )
+    cost = f": about {_flops(left)} FLOPs of training" if left else ""
+    print(f"\n{len(left)} of {len(runs)} runs to do in {printable(str(folder))}{cost}.")
 
 
 def _flops(runs: list[dict[str, Any]]) -> str:
