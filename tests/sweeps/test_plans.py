@@ -63,6 +63,25 @@ def test_the_command_line_fixes_what_the_sweep_varies(plan):
     assert [run.spec.method.lr for run in runs] == [0.03, 0.5]
 
 
+def test_naming_a_method_keeps_the_settings_that_only_other_rows_use_away(plan):
+    table = 'methods = ["finetune", "er"]\ngrid.method.replay_size = [5, 6]'
+    assert folders(plan(table, **{"method.name": "finetune"})) == ["finetune-seed0"]
+
+
+@pytest.mark.parametrize(
+    ("table", "warning"),
+    [
+        ('methods = ["er"]\nrows.a.model.norm = "spn"', "'a' names no method, so it runs mufan"),
+        ("rows.a.method.lr = 9\ngrid.method.lr = [1, 2]", "grid replaces the method.lr of the row"),
+        ("rows.a.method.lr = 9\nchoose.method.lr = [1, 2]", "choose replaces the method.lr of"),
+        ("choose.scenario.tasks = [1, 2]", "the easiest will win"),
+    ],
+)
+def test_likely_mistakes_are_warned_of_once(plan, table, warning):
+    (said,) = plan(table).warnings
+    assert warning in said
+
+
 def test_other_settings_get_another_default_folder(plan):
     def folder(**settings):
         return plan('methods = ["er"]', **settings).default_folder.as_posix()
@@ -112,6 +131,9 @@ def test_a_file_may_hold_published_figures_of_its_own(plan):
         ("seeds = []", "empty"),
         ("seeds = 2\ngrid.run.seed = [1]", "not both"),
         ('methods = ["dep"]', "Did you mean 'derpp'"),
+        ('methods = ["DER++"]', "Did you mean 'derpp'"),
+        ("[grid]\nmethod.lr = [1, 2]", "Did you mean 'sweep.grid.method.lr'"),
+        ("rows.a.method.lr = [1, 2]", "give one value. A sweep tries several"),
         ('methods = ["er", "der"]\ngrid.method.lrr = [1]', "Did you mean 'method.lr'"),
         ('methods = ["er"]\ngrid.method.lr = [0.1, -1]', "In the row 'er lr=-1'"),
         ('methods = ["er"]\ngrid.method.lr = []', "no value for method.lr"),
@@ -132,6 +154,16 @@ def test_a_file_may_hold_published_figures_of_its_own(plan):
 def test_mistakes_are_named(plan, table, message):
     with pytest.raises(InputError, match=message):
         plan(table)
+
+
+def test_a_file_or_folder_in_place_of_a_preset_is_explained(tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "other.toml"')
+    with pytest.raises(InputError, match="only a preset can be extended"):
+        plan_sweep(tmp_path / "mine.toml", {})
+    for name, hint in (("spec.toml", "resume that run"), ("sweep.json", "resume that sweep")):
+        (tmp_path / name).touch()
+        with pytest.raises(InputError, match=hint):
+            plan_sweep(tmp_path, {})
 
 
 NAMES = st.sampled_from(["a b", "a/b", "A B", "..", "", "ひまわり" * 30]) | st.text(

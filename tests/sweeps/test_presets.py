@@ -17,7 +17,8 @@ def rows(preset, settings=None):
 
 @pytest.mark.parametrize("name", preset_names())
 def test_every_run_and_every_methods_own_settings_resolve(name):
-    assert plan_sweep(name, {}).first_runs
+    plan = plan_sweep(name, {})
+    assert plan.first_runs and not plan.warnings
     for method, settings in load_recipe(name).layers:
         keys = {key.removeprefix("method.") for key in settings if key.startswith("method.")}
         assert method is None or keys <= set(get_method(method).Config.model_fields)

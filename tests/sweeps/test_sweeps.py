@@ -70,12 +70,13 @@ def test_a_failed_run_stops_no_other_and_is_tried_again(tmp_path, worker, capsys
     status, table, said = command(capsys, file, "--out", "out")
     assert status == 1 and "1 of 2 runs failed" in said and "Traceback" not in said
     assert "finetune lr=0.1" in table
+    assert "1 run has failed, such as out/finetune-lr=1e+30-seed0" in said
     assert "diverged" in Path("out/finetune-lr=1e+30-seed0/error.txt").read_text()
     assert command(capsys, file, "--out", "out")[0] == 1
     assert worker.done[2:] == ["finetune-lr=1e+30-seed0"]
 
 
-def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker):
+def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker, capsys):
     file = sweep_file(
         tmp_path,
         'methods = ["finetune"]\nseeds = [5]\nchoose.method.lr = [0.01, 1e30, 0.1]\n'
@@ -97,6 +98,23 @@ def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker):
             run["results"]["metrics"]["acc"] = score
             (done.folder / run["folder"] / "results.json").write_text(json.dumps(run["results"]))
         assert everlearn.sweep(file).runs[3]["results"]["spec"]["method"]["lr"] == winner
+    assert "finetune lr=0.1 was tested before" in capsys.readouterr().err
+
+
+def test_ctrl_c_says_how_to_go_on(tmp_path, worker, capsys):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    worker.change = interrupt
+    status, _, said = command(capsys, sweep_file(tmp_path, 'methods = ["er"]'))
+    assert status == 130 and "The same command resumes" in said
+
+
+def test_a_dry_run_names_the_row_that_does_not_fit_the_data(tmp_path, capsys):
+    table = 'methods = ["er"]\ngrid.scenario.tasks = [2, 20]\nchoose.data.flip = [true, false]'
+    status, _, said = command(capsys, sweep_file(tmp_path, table), "--dry-run")
+    assert status == 2 and "In the row 'er tasks=20 flip=true': Cannot split" in said
+    assert "Warning: Choosing data.flip" in said
 
 
 def test_a_worker_without_the_folder_sends_the_run_back(tmp_path, worker):

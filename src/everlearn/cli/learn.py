@@ -19,7 +19,7 @@ _METHODS = "slda (the default), ridge, mufan, or another that needs no task at t
 
 def learn(
     model: ModelFile,
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help=_SOURCES)],
+    sources: Annotated[list[str], Argument(metavar="SOURCE", help=_SOURCES)],
     method: Annotated[str | None, Option(metavar="M", help=_METHODS)] = None,
     encoder: Annotated[
         str | None, Option(metavar="E", help="facebook/dinov2-small, or a timm model.")

@@ -10,7 +10,7 @@ from everlearn.core.folders import user_path
 
 def merge(
     out: Annotated[Path, Argument(metavar="OUT", help="A new file, or one of the models.")],
-    models: Annotated[list[Path], Argument(metavar="MODEL...")],
+    models: Annotated[list[Path], Argument(metavar="MODEL")],
 ) -> None:
     """Make the model that saw the images of all these models."""
     from everlearn.classifier.model_file import locked

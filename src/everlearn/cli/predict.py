@@ -22,7 +22,7 @@ _THRESHOLD = (
 
 def predict(
     model: ModelFile,
-    paths: Annotated[list[str], Argument(metavar="PATH...", help=_PATHS)],
+    paths: Annotated[list[str], Argument(metavar="PATH", help=_PATHS)],
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     top: Annotated[int, Option(metavar="K", help="How many of the best classes to list.")] = 3,

@@ -9,7 +9,7 @@ _OUT = "Also write a page (.html), tables (.md, .csv, .tex) or plots (.pdf, .svg
 
 
 def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs or sweeps.")],
+    folders: Annotated[list[Path], Argument(metavar="DIR", help="Runs or sweeps.")],
     out: Annotated[Path | None, Option(metavar="PATH", help=_OUT)] = None,
 ) -> None:
     """Compare finished runs: mean ± standard deviation over seeds, with cost and plots."""

@@ -15,7 +15,11 @@ class InputError(EverlearnError, ValueError):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name: it suggests the nearest one, or lists them all."""
     names = sorted(known)
-    folded = {each.casefold(): each for each in names}
-    nearest = [folded[each] for each in difflib.get_close_matches(name.casefold(), folded, n=1)]
+    folded = {_folded(each): each for each in names}
+    nearest = [folded[each] for each in difflib.get_close_matches(_folded(name), folded, n=1)]
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("++", "pp")  # or DER++ would be nearer to der than to derpp

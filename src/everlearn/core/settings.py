@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from everlearn.core.errors import InputError, unknown_name
 
+_WANTS_ONE_VALUE = ("int_type", "float_type", "bool_type", "string_type", "literal_error")
+
 
 class Settings(BaseModel):
     """Frozen, typed settings. The docstring under a field is its help text."""
@@ -43,4 +45,6 @@ def _explain(error: ValidationError, section: str, values: Mapping[str, Any]) ->
     key = str(problem["loc"][0])
     if key not in values:
         return f"The setting {section}.{key} is required."
+    if isinstance(problem["input"], list) and problem["type"] in _WANTS_ONE_VALUE:
+        reason = "give one value. A sweep tries several, listed in sweep.grid"
     return f"Bad setting {section}.{key}={values[key]!r}: {reason[0].lower()}{reason[1:]}."

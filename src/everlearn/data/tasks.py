@@ -154,7 +154,9 @@ def _set_aside(rows: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
 def _layout(classes: int, scenario: ScenarioConfig) -> Layout:
     tasks = scenario.tasks or min(5, max(1, classes // 2))
     if tasks > classes:
-        raise InputError(f"Cannot split {classes} classes into {tasks} tasks. Lower --tasks.")
+        raise InputError(
+            f"Cannot split {classes} classes into {tasks} tasks. Lower scenario.tasks."
+        )
     if scenario.pretrain_epochs and tasks < 2:
         raise InputError("Pre-training uses up the first task, so it needs at least two tasks.")
     return Layout(tuple(len(part) for part in np.array_split(range(classes), tasks)))

@@ -49,13 +49,20 @@ def load_recipe(preset_or_file: str | Path | None) -> Recipe:
         return Recipe()
     path = user_path(preset_or_file)
     if path.is_dir() and preset_or_file not in preset_names():
-        raise InputError(f"{path} is a folder, not a preset. For images, use --data {path}.")
+        hint = f"For images, use --data {path}."
+        if (path / "sweep.json").exists():
+            hint = f"To resume that sweep, give its preset or file, with --out {path}."
+        elif (path / "spec.toml").exists():
+            hint = "To resume that run, give the command that started it."
+        raise InputError(f"{path} is a folder, not a preset. {hint}")
     is_name = isinstance(preset_or_file, str) and path.name == preset_or_file and not path.suffix
     document = _read(preset_path(path.name) if is_name else path)
     version = document.pop("format_version", SPEC_VERSION)
     if not isinstance(version, int) or version > SPEC_VERSION:
         raise InputError(f"{path} has format version {version}. Upgrade everlearn to read it.")
     parent = document.pop("extends", None)
+    if str(parent).endswith(".toml"):
+        raise InputError(f"{path} extends the file {parent}, but only a preset can be extended.")
     base = load_recipe(None if parent is None else preset_path(str(parent)))
     description = str(document.pop("description", ""))
     sweep = _table(document, "sweep", path)

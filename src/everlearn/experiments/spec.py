@@ -135,6 +135,8 @@ def _by_section(values: Mapping[str, Any], learner: type[Learner]) -> dict[str, 
     sections: dict[str, dict[str, Any]] = {section: {} for section in kinds}
     for key, value in values.items():
         section, _, name = key.partition(".")
+        if section in ("grid", "choose", "rows"):
+            raise InputError(f"Unknown setting {key!r}. Did you mean 'sweep.{key}'?")
         if key not in known:
             # `lr` or `model.lr` most likely means `method.lr`.
             elsewhere = [full for full in known if full.endswith(f".{name or section}")]

@@ -57,8 +57,17 @@ def sweep(
         )
     plan = plan_sweep(preset, overrides)
     folder = SweepFolder(plan.default_folder if out is None else Path(out))
-    driver = _Driver(plan, folder, workers, ray, Display(quiet))
-    return Sweep(folder.path, driver.rehearse() if dry_run else driver.run())
+    display = Display(quiet)
+    for warning in plan.warnings:
+        display.warn(warning)
+    driver = _Driver(plan, folder, workers, ray, display)
+    if dry_run:
+        return Sweep(folder.path, driver.rehearse())
+    try:
+        return Sweep(folder.path, driver.run())
+    except KeyboardInterrupt:
+        display.note("Stopped. The same command resumes.")
+        raise
 
 
 class _Driver:
@@ -106,7 +115,10 @@ class _Driver:
         with self.display:
             for done, (run, record) in enumerate(records):
                 self.display.show("Estimating", done, len(records))
-                record["estimated_flops"] = estimate_flops(run.spec)
+                try:
+                    record["estimated_flops"] = estimate_flops(run.spec)
+                except InputError as error:
+                    raise InputError(f"In the row {run.label!r}: {error}") from None
         return [record for _, record in records]
 
     def _unfinished(self, runs: Sequence[Run]) -> list[Run]:
@@ -181,6 +193,12 @@ class _Driver:
             if winner := self._best(candidates):
                 self.display.note(f"Best on validation data: {winner.runs[0].label}")
                 winners.append(winner)
+                for loser in (one.runs[0] for one in candidates if one is not winner):
+                    if self.folder.has_results(loser):
+                        self.display.warn(
+                            f"{loser.label} was tested before, and stays in the table. "
+                            "It is not the one chosen."
+                        )
             else:
                 self.display.warn(f"No candidate for {name} has a score, so none is tested.")
         return winners

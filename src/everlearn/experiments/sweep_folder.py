@@ -33,6 +33,9 @@ class SweepFolder:
         """None if the run is not finished. A folder with other settings is refused."""
         return RunFolder(self.path / run.folder, run.spec).finished_results()
 
+    def has_results(self, run: Run) -> bool:
+        return (self.path / run.folder / "results.json").exists()
+
     def has_checkpoint(self, run: Run) -> bool:
         return RunFolder(self.path / run.folder, run.spec).checkpoint_file.exists()
 

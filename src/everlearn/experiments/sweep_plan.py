@@ -16,6 +16,7 @@ from everlearn.experiments.spec import Spec
 from everlearn.experiments.sweep_paper import Paper
 from everlearn.experiments.sweep_points import Point, list_points, too_many_runs
 from everlearn.experiments.sweep_table import MOST_RUNS, SweepTable, under
+from everlearn.experiments.sweep_warnings import surprises
 from everlearn.methods.registry import get_method
 
 _LONGEST_NAME = 100  # bytes
@@ -57,6 +58,7 @@ class Plan:
     first_runs: list[Run]
     """All that need no winner."""
     contests: dict[str, list[Candidate]]
+    warnings: list[str]
 
     def size(self) -> int:
         return len(self.first_runs) + sum(len(one[0].runs) for one in self.contests.values())
@@ -92,7 +94,10 @@ def plan_sweep(preset: str | Path, settings: Mapping[str, Any]) -> Plan:
             runs = candidate.trials
         first_runs.append(runs)
     folder = Path("runs", _slug(name) + changed)
-    return Plan(name, recipe.description, paper.source, folder, by_seed(first_runs), contests)
+    warnings = surprises(table, points, "method.name" in recipe.settings(overrides))
+    return Plan(
+        name, recipe.description, paper.source, folder, by_seed(first_runs), contests, warnings
+    )
 
 
 def by_seed(rows: Sequence[Sequence[Run]]) -> list[Run]:
@@ -129,7 +134,7 @@ def _refuse_twins(points: Sequence[Point], specs: Sequence[Spec]) -> None:
         if first is not point and not (point.competes and first.row != point.row):
             raise InputError(
                 f"The rows {first.label!r} and {point.label!r} have the same settings. "
-                "Change one, or pick rows with sweep.only."
+                "Change one, or pick rows with sweep.only. A grid and --set replace a row's values."
             )
 
 

@@ -53,16 +53,19 @@ class Point:
 
 
 def list_points(recipe: Recipe, table: SweepTable, overrides: Mapping[str, Any]) -> list[Point]:
-    """Later wins: the recipe, the row, the grid, the overrides."""
+    """Later wins: the recipe, the row, the grid or choice, the overrides."""
     method = _method(recipe.settings(overrides))
     rows = table.all_rows() or {method: {}}
     table.require_rows(list(rows))
     points: list[Point] = []
     for name, row in rows.items():
-        # Naming a method picks its rows out, where it would otherwise make all rows alike.
-        if "method.name" not in overrides or row.get("method.name", method) == method:
-            points += _row_points(name, row, recipe, table, overrides, MOST_RUNS - len(points))
+        given = dict(overrides)
+        if "method.name" in row:
+            given.pop("method.name", None)
+        points += _row_points(name, row, recipe, table, given, MOST_RUNS - len(points))
     wanted = [point for point in _fitted(points) if point.row in (table.only or rows)]
+    if "method.name" in overrides:  # picks that method's rows, and does not make all rows alike
+        wanted = [point for point in wanted if _method(point.settings) == method]
     if not wanted:
         raise InputError(f"No row of this sweep runs the method {method!r}.")
     return wanted

@@ -115,7 +115,7 @@ def compare(found: Found) -> Comparison:
     warnings = list(found.warnings)
     if repeats:
         warnings.append(
-            f"Left out: {len(repeats)} with the settings and seed of another run, "
+            f"Counted once: {len(repeats)} with the settings and seed of another run, "
             f"such as {repeats[0].folder.name}."
         )
     return Comparison(protocols, found.sweeps, warnings)

@@ -129,14 +129,24 @@ def find_runs(paths: Sequence[Path]) -> Found:
     _read_sweeps(found)
     roots = [path.resolve() for path in paths]
     planned = {folder for folder in found.entries if any(map(folder.is_relative_to, roots))}
-    if unfinished := [at for at in started | planned if not (at / "results.json").exists()]:
-        count = "1 run has" if len(unfinished) == 1 else f"{len(unfinished)} runs have"
-        found.warnings.append(f"Left out: {count} not finished, such as {min(unfinished).name}.")
+    found.warnings += _unfinished(started | planned)
     if not found.runs:
         where = ", ".join(map(str, paths[:3])) + (", …" if paths[3:] else "")
         reason = found.warnings[0] if found.warnings else "A finished run has a results.json."
         raise InputError(f"There is no finished run in {where}. {reason}")
     return found
+
+
+def _unfinished(folders: set[Path]) -> Iterator[str]:
+    missing = {folder for folder in folders if not (folder / "results.json").exists()}
+    failed = {folder for folder in missing if (folder / "error.txt").exists()}
+    for runs, state, note in (
+        (missing - failed, "not finished", ""),
+        (failed, "failed", " Its error.txt says why."),
+    ):
+        if runs:
+            count = "1 run has" if len(runs) == 1 else f"{len(runs)} runs have"
+            yield f"Left out: {count} {state}, such as {Path(*min(runs).parts[-2:])}.{note}"
 
 
 def _files(path: Path) -> Iterator[Path]:
