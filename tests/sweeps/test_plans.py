@@ -134,6 +134,8 @@ def test_a_file_may_hold_published_figures_of_its_own(plan):
         ('methods = ["DER++"]', "Did you mean 'derpp'"),
         ("[grid]\nmethod.lr = [1, 2]", "Did you mean 'sweep.grid.method.lr'"),
         ("rows.a.method.lr = [1, 2]", "give one value. A sweep tries several"),
+        ('grid.method.lr = "0.1,0.2"', "list needs brackets"),
+        ('choose.model.width = "4,8"', "list needs brackets"),
         ('methods = ["er", "der"]\ngrid.method.lrr = [1]', "Did you mean 'method.lr'"),
         ('methods = ["er"]\ngrid.method.lr = [0.1, -1]', "In the row 'er lr=-1'"),
         ('methods = ["er"]\ngrid.method.lr = []', "no value for method.lr"),

@@ -47,4 +47,6 @@ def _explain(error: ValidationError, section: str, values: Mapping[str, Any]) ->
         return f"The setting {section}.{key} is required."
     if isinstance(problem["input"], list) and problem["type"] in _WANTS_ONE_VALUE:
         reason = "give one value. A sweep tries several, listed in sweep.grid"
+    if problem["type"] in ("int_parsing", "float_parsing") and "," in str(problem["input"]):
+        reason = "give one number, without a comma. A sweep's list needs brackets, as in [0.01,0.1]"
     return f"Bad setting {section}.{key}={values[key]!r}: {reason[0].lower()}{reason[1:]}."
