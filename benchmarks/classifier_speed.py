@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from everlearn import Classifier
 from everlearn.kernels.allocator import keep_freed_memory
-from everlearn.nn.embedder import Embedder
+from everlearn.nn.encoders.embedder import Embedder
 
 CLASSES, EMBEDDINGS = 1000, 100_000
 

@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from everlearn import Learner
-from everlearn.learner.gradients import descend, gradients
 from everlearn.nn.head import Head
 from everlearn.nn.network import standardise
+from everlearn.optim.gradients import descend, gradients
 
 
 class Linear(Learner):

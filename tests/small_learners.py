@@ -6,8 +6,8 @@ from safetensors.torch import save_file
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.learner.easy_stream import easy_images, task_labels
 from everlearn.methods.registry import build_learner
+from everlearn.testing.easy_stream import easy_images, task_labels
 
 SIZE = 16
 

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from everlearn.core.seeding import Dice as Dice
     from everlearn.experiments.runner import load_learner as load_learner
     from everlearn.experiments.runner import run as run
-    from everlearn.experiments.sweep import sweep as sweep
     from everlearn.learner.base import Learner as Learner
-    from everlearn.learner.contract import check_method as check_method
     from everlearn.learner.sgd import ReplayLearner as ReplayLearner
     from everlearn.learner.sgd import SgdLearner as SgdLearner
     from everlearn.methods.registry import build_learner as build_learner
     from everlearn.methods.registry import register as register
     from everlearn.reports.report import report as report
+    from everlearn.sweeps.driver import sweep as sweep
+    from everlearn.testing.contract import check_method as check_method
 
 # The public interface. Each name is imported on first use, because torch takes seconds to load.
 _HOMES = {
@@ -33,12 +33,12 @@ _HOMES = {
     "ReplayLearner": "learner.sgd",
     "SgdLearner": "learner.sgd",
     "build_learner": "methods.registry",
-    "check_method": "learner.contract",
+    "check_method": "testing.contract",
     "load_learner": "experiments.runner",
     "register": "methods.registry",
     "report": "reports.report",
     "run": "experiments.runner",
-    "sweep": "experiments.sweep",
+    "sweep": "sweeps.driver",
 }
 
 __all__ = sorted(_HOMES)

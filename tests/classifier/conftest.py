@@ -2,7 +2,7 @@ import pytest
 from cli.test_commands import everlearn  # noqa: F401 (a fixture)
 from teaching import write_weights
 
-from everlearn.nn.embedder import Embedder
+from everlearn.nn.encoders.embedder import Embedder
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from teaching import answers, pairs, photo, tiny, tiny_settings, write_weights
 from everlearn import Classifier, EverlearnError, InputError
 from everlearn.classifier import solved
 from everlearn.classifier.encoding import Journal
-from everlearn.store import tensor_file
+from everlearn.core import tensor_file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -10,7 +10,8 @@ import pytest
 from pictures import encoded, solid, write_files, write_parquet
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.data import cache, cache_file
+from everlearn.data import cache
+from everlearn.data.cache import file as cache_file
 from everlearn.data.cache import load_dataset
 
 FILES = {"train/b/1.png": 1, "train/a/1.png": 2, "train/a/2.png": 3, "test/b/1.png": 4}

@@ -6,11 +6,11 @@ from torch import nn
 
 from everlearn.core.layout import Layout
 from everlearn.core.state import append
-from everlearn.learner.adam import Adam
-from everlearn.learner.distillation import distillation
-from everlearn.learner.gradients import gradients
-from everlearn.learner.relations import relate, task_pairs
+from everlearn.losses.distillation import distillation
+from everlearn.losses.relations import relate, task_pairs
 from everlearn.nn.head import Head
+from everlearn.optim.adam import Adam
+from everlearn.optim.gradients import gradients
 
 
 def test_distillation_by_hand():

@@ -4,7 +4,7 @@ import pytest
 import torch
 from small_learners import easy_batch, flat_weights, learn, small
 
-from everlearn.learner.flat import flat_gradient
+from everlearn.optim.flat import flat_gradient
 
 
 @pytest.mark.parametrize(

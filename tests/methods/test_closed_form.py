@@ -5,9 +5,9 @@ from torch.nn import functional as F
 
 import everlearn
 from everlearn import Batch, InputError, Layout, build_learner
-from everlearn.learner.easy_stream import easy_images
 from everlearn.methods.ridge import Ridge
 from everlearn.methods.slda import Slda
+from everlearn.testing.easy_stream import easy_images
 
 
 def head_of(kind, points, labels, **settings):

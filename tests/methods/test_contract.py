@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from everlearn.learner.contract import check_method
 from everlearn.methods.registry import get_method, method_names
+from everlearn.testing.contract import check_method
 
 # Sizes that keep the suite quick. No check is skipped for any method.
 SMALL = tomllib.loads(Path(__file__).with_name("contract_sizes.toml").read_text())

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.learner.anchors import Anchors
-from everlearn.learner.easy_stream import easy_images, task_labels
-from everlearn.learner.gradients import trainable
+from everlearn.losses.ewc import Anchors
 from everlearn.methods.registry import build_learner
+from everlearn.optim.gradients import trainable
+from everlearn.testing.easy_stream import easy_images, task_labels
 
 
 def anchored(tasks, strength=1.0, rate=0.01, fisher=True):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from small_learners import easy_batch, flat_weights, learn, small
 
-from everlearn.learner.flat import flat_gradient
 from everlearn.methods.gem import RIDGE, solve_dual
+from everlearn.optim.flat import flat_gradient
 
 
 def gradient_on(learner, batch):

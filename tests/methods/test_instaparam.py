@@ -12,10 +12,10 @@ from everlearn.core.errors import InputError
 from everlearn.core.flops import counting
 from everlearn.core.layout import Layout
 from everlearn.core.seeding import generator
-from everlearn.learner.easy_stream import easy_images, task_labels
-from everlearn.learner.gradients import gradients, trainable
 from everlearn.methods.instaparam.graph import completed
 from everlearn.methods.registry import build_learner
+from everlearn.optim.gradients import gradients, trainable
+from everlearn.testing.easy_stream import easy_images, task_labels
 
 both = pytest.mark.parametrize("name", ["instaparam", "instaparam-single"])
 engines = pytest.mark.parametrize("engine", ["auto", "plain"])

@@ -7,11 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everlearn.learner.easy_stream import easy_images, task_labels
 from everlearn.methods.instaparam import policy
 from everlearn.methods.instaparam.routers import LearnedRouter
 from everlearn.methods.instaparam.settings import FullConfig
-from everlearn.nn.norms_image import GroupNorm
+from everlearn.nn.norms.image import GroupNorm
+from everlearn.testing.easy_stream import easy_images, task_labels
 
 
 def router(options, **settings):

@@ -6,7 +6,7 @@ from replay_tools import changed, noise, spy, state, tiny, two_tasks, weights
 from torch.nn import functional as F
 
 from everlearn.core.errors import InputError
-from everlearn.learner.gradients import gradients, trainable
+from everlearn.optim.gradients import gradients, trainable
 
 
 def stream_slopes(learner):

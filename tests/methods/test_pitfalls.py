@@ -8,9 +8,9 @@ import torch
 
 from everlearn import Batch, InputError, Layout, build_learner
 from everlearn.core.flops import counting
-from everlearn.learner.easy_stream import easy_images
 from everlearn.methods.registry import get_method, method_names
 from everlearn.nn.head import Head
+from everlearn.testing.easy_stream import easy_images
 
 SMALL = tomllib.loads(Path(__file__).with_name("contract_sizes.toml").read_text())
 MEMORY_KEYS = {"memory_size", "memory_per_task"}

@@ -12,7 +12,7 @@ from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
 from everlearn.core.errors import InputError
 from everlearn.nn import weights
-from everlearn.nn.encoder import Encoder
+from everlearn.nn.encoders.encoder import Encoder
 from everlearn.nn.weights import fetch_weights
 
 TINY = "test_resnet"

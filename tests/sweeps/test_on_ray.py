@@ -12,7 +12,7 @@ import everlearn
 from everlearn.cli import main
 from everlearn.data.items import FileItem
 from everlearn.executors.cluster import RayExecutor
-from everlearn.nn.embedder import Embedder
+from everlearn.nn.encoders.embedder import Embedder
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from small_sweeps import sweep_file
 
 from everlearn import InputError
-from everlearn.experiments.sweep_plan import _stems, plan_sweep
+from everlearn.sweeps.plan import _stems, plan_sweep
 
 
 @pytest.fixture

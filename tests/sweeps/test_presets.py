@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from everlearn.experiments.recipes import load_recipe, preset_names
-from everlearn.experiments.sweep_plan import plan_sweep
 from everlearn.methods.registry import get_method, method_names
+from everlearn.sweeps.plan import plan_sweep
 
 TABLES = [name for name in preset_names() if name.startswith(("mufan-", "instaparam-"))]
 

@@ -14,7 +14,7 @@ import everlearn
 from everlearn import InputError
 from everlearn.cli import main
 from everlearn.executors.base import attempt
-from everlearn.experiments import sweep as sweep_module
+from everlearn.sweeps import driver as sweep_module
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-index-v1.json"
 
@@ -166,7 +166,9 @@ def test_two_sweeps_cannot_share_a_folder(tmp_path):
 
 
 def test_a_dry_run_writes_nothing_and_needs_no_download(tmp_path, worker, capsys, monkeypatch):
-    monkeypatch.setattr("everlearn.data.named.fetch", lambda _: pytest.fail("It downloaded"))
+    monkeypatch.setattr(
+        "everlearn.data.datasets.named.fetch", lambda _: pytest.fail("It downloaded")
+    )
     file = sweep_file(tmp_path, 'methods = ["finetune"]\nseeds = 2\nchoose.method.lr = [0.1, 0.2]')
     status, table, _ = command(capsys, file, "--data", "cifar100", "--dry-run")
     assert status == 0 and "4 of 4 runs to do" in table

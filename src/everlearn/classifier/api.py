@@ -19,8 +19,8 @@ from everlearn.classifier.teaching import several_labels, teach, warn_of_lookali
 from everlearn.core.device import choose_device
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.folders import user_path
-from everlearn.data.in_memory import is_path, label_text
 from everlearn.data.items import some
+from everlearn.data.readers.in_memory import is_path, label_text
 from everlearn.data.sources import Item, Source, open_source
 
 PathLike = str | os.PathLike[str]

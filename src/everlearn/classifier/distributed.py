@@ -15,11 +15,11 @@ from everlearn.classifier.reading import Skipped, warn
 from everlearn.classifier.solved import SolvedModel
 from everlearn.core.device import choose_device
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.data.progress import progress_bar
+from everlearn.core.progress import progress_bar
 from everlearn.data.sources import Item
 from everlearn.executors.base import Failure
 from everlearn.executors.cluster import RayExecutor
-from everlearn.nn.embedder import Embedder
+from everlearn.nn.encoders.embedder import Embedder
 
 _SMALLEST_SHARD, _LARGEST_SHARD = 64, 1024
 

@@ -16,7 +16,7 @@ from everlearn.classifier.reading import DIGEST_BYTES, Skipped, pixel_batches, w
 from everlearn.core.errors import EverlearnError
 from everlearn.core.folders import cache_folder
 from everlearn.data.sources import Item
-from everlearn.nn.embedder import Embedder
+from everlearn.nn.encoders.embedder import Embedder
 
 _MAGIC = b"everlearn embeddings 1\n"
 _KEPT_SECONDS = 7 * 24 * 3600

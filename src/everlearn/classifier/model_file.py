@@ -13,10 +13,10 @@ from everlearn.classifier.reading import warn
 from everlearn.classifier.recipe import Recipe
 from everlearn.classifier.solved import SolvedModel
 from everlearn.classifier.trained import TrainedModel
+from everlearn.core import tensor_file
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import remove_leftovers
 from everlearn.learner.closed_form import ClosedFormLearner
-from everlearn.store import tensor_file
 
 FORMAT_VERSION = 1
 _KIND = "model"

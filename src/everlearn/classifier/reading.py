@@ -13,10 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from everlearn.core.folders import user_path
+from everlearn.core.progress import progress_bar
 from everlearn.core.text import printable
-from everlearn.data import in_memory, tables
 from everlearn.data.images import BadImage
-from everlearn.data.progress import progress_bar
+from everlearn.data.readers import in_memory, tables
 from everlearn.data.sources import Item, find_images, open_source
 
 DIGEST_BYTES = 16

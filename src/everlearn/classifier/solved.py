@@ -19,7 +19,7 @@ from everlearn.classifier.recipe import WEIGHTS_KEY, Recipe
 from everlearn.core.errors import InputError
 from everlearn.data.sources import Item
 from everlearn.learner.closed_form import ClosedFormLearner, SolvedHead, build_embedder
-from everlearn.nn.embedder import Embedder
+from everlearn.nn.encoders.embedder import Embedder
 
 _FOLDS = 5
 _HELD_OUT = 2500

@@ -18,12 +18,12 @@ from everlearn.classifier.recipe import Recipe
 from everlearn.core.batch import Batch
 from everlearn.core.errors import EverlearnError
 from everlearn.core.layout import Layout
+from everlearn.core.progress import progress_bar
 from everlearn.core.seeding import generator
 from everlearn.core.state import pad_to
-from everlearn.data.progress import progress_bar
 from everlearn.data.sources import Item
 from everlearn.learner.base import Learner, Setup
-from everlearn.nn.encoder import Encoder
+from everlearn.nn.encoders.encoder import Encoder
 from everlearn.nn.weights import WeightsRecord
 
 _BATCH = 10

@@ -1,12 +1,19 @@
 """The command line: parsing and printing only. Commands import torch when they run, not before."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.log import LOGGER
 from everlearn.core.text import printable
+
+
+class _PrintWarnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print("Warning:", record.getMessage(), file=sys.stderr)  # a progress bar may replace stderr
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -16,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")
+    LOGGER.handlers = [_PrintWarnings()]
     try:
         app(arguments, prog_name="everlearn")
     except InputError as error:

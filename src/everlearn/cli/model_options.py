@@ -1,6 +1,5 @@
 """What the commands that work on a model file share."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,20 +17,12 @@ Relocation = Annotated[
 ]
 
 
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from everlearn.reports.terminal import warn
-
-        warn(record.getMessage())
-
-
 def classifier_type() -> "type[Classifier]":
-    """Import torch, and set this process up to encode images and to show warnings."""
+    """Import torch, and set this process up to encode images."""
     from everlearn.classifier.api import Classifier
     from everlearn.kernels.allocator import keep_freed_memory
 
     keep_freed_memory()
-    logging.getLogger("everlearn").handlers = [_Warnings()]
     return Classifier
 
 

@@ -21,7 +21,7 @@ def sweep(
     assignments: Assignments = None,
 ) -> None:
     """Run methods × seeds × settings. The same command resumes a stopped sweep."""
-    from everlearn.experiments.sweep import sweep as run_sweep
+    from everlearn.sweeps.driver import sweep as run_sweep
 
     settings = parse_assignments(assignments)
     done = run_sweep(

@@ -1,1 +1,1 @@
-"""Images in: decoding, sources, the cache, augmentation and streams."""
+"""Images in: decoding, sources, the cache and augmentation."""

@@ -12,8 +12,8 @@ from PIL import Image
 
 from everlearn.core.errors import EverlearnError
 from everlearn.core.text import printable
-from everlearn.data.files import File, nfc
 from everlearn.data.images import BadImage, check_bytes, decode
+from everlearn.data.readers.files import File, nfc
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -8,13 +8,13 @@ from typing import Any
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.text import printable
-from everlearn.data import archives, in_memory, named, tables
-from everlearn.data.class_folders import read_class_folders, report_other_files
-from everlearn.data.files import DiskFile, Tree, list_folder, unreadable
+from everlearn.data.datasets import named, read_official
+from everlearn.data.datasets.imagenet import read_with_split_lists
 from everlearn.data.images import FORMATS, is_image_name
 from everlearn.data.items import FileItem, Item, Source, class_name, file_item, gather, some
-from everlearn.data.official import read_official
-from everlearn.data.official.imagenet import read_with_split_lists
+from everlearn.data.readers import archives, in_memory, tables
+from everlearn.data.readers.class_folders import read_class_folders, report_other_files
+from everlearn.data.readers.files import DiskFile, Tree, list_folder, unreadable
 
 __all__ = ["Item", "Source", "find_images", "open_source"]
 
@@ -138,7 +138,7 @@ def _read_tree(tree: Tree, split_lists: str | Path | None) -> Source:
     if found := read_official(tree):
         return found
     if keys := _parquet_files(tree):
-        from everlearn.data.parquet import read_parquet
+        from everlearn.data.readers.parquet import read_parquet
 
         if found := read_parquet(tree, keys):
             return found

@@ -1,1 +1,1 @@
-"""Runs and sweeps on benchmark streams."""
+"""Runs on benchmark streams."""

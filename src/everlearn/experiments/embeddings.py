@@ -4,9 +4,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from everlearn.core import tensor_file
 from everlearn.core.files import remove_leftovers
 from everlearn.experiments.evaluation import Evaluator
-from everlearn.store import tensor_file
 
 EMBEDDINGS_VERSION = 1
 _IMAGES_PER_CLASS = 50

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.data.tasks import Tasks
 from everlearn.experiments.metrics import Row
 from everlearn.learner.base import Learner
+from everlearn.streams.tasks import Tasks
 
 _PIXELS_AT_ONCE = 100 * 32 * 32
 

@@ -10,12 +10,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from everlearn.core import tensor_file
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import remove_leftovers, write_text
 from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.results import Results, read_results
 from everlearn.experiments.spec import Spec
-from everlearn.store import tensor_file
 
 CHECKPOINT_VERSION = 1
 EVENTS_VERSION = 1

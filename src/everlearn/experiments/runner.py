@@ -9,7 +9,6 @@ from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.layout import Layout
 from everlearn.data.cache import Dataset, load_dataset
-from everlearn.data.tasks import split_into_tasks
 from everlearn.experiments import machine, metrics
 from everlearn.experiments.display import Display
 from everlearn.experiments.folder import RunFolder, read_checkpoint
@@ -20,6 +19,7 @@ from everlearn.experiments.spec import Spec, flatten
 from everlearn.experiments.training import Training
 from everlearn.learner.base import Learner
 from everlearn.nn.weights import WeightsRecord
+from everlearn.streams.tasks import split_into_tasks
 
 
 def run(

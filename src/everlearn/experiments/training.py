@@ -12,8 +12,6 @@ from everlearn.core import flops
 from everlearn.core.batch import Batch
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.layout import Layout
-from everlearn.data.scenarios import Step, Stream
-from everlearn.data.tasks import Tasks
 from everlearn.experiments import machine
 from everlearn.experiments.board import Board
 from everlearn.experiments.display import Display
@@ -23,6 +21,8 @@ from everlearn.experiments.folder import RunFolder
 from everlearn.experiments.metrics import Evaluation, mean
 from everlearn.experiments.stopping import StopRequest
 from everlearn.learner.base import Learner
+from everlearn.streams.scenarios import Step, Stream
+from everlearn.streams.tasks import Tasks
 
 _LOG_LOSSES_EVERY = 50
 

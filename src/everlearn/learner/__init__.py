@@ -1,1 +1,1 @@
-"""The base class of every method, and the tools they share."""
+"""The base classes of methods."""

@@ -19,7 +19,7 @@ from everlearn.learner.base import Learner, Losses, Setup
 from everlearn.learner.refusals import refuse_model_settings
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.derived import is_recording
-from everlearn.nn.embedder import DEFAULT_ENCODER, Embedder
+from everlearn.nn.encoders.embedder import DEFAULT_ENCODER, Embedder
 
 _ROWS_AT_ONCE = 2048
 _REMEMBERED_BYTES = 256 * 2**20

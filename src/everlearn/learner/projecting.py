@@ -5,11 +5,11 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import WITH_BOUNDARIES
 from everlearn.learner.base import Losses
-from everlearn.learner.flat import descend_flat, flat_gradient
-from everlearn.learner.gradients import trainable
 from everlearn.learner.sgd import MemorySize, ReplayLearner, SgdLearner
 from everlearn.memory.ring import Ring
 from everlearn.memory.slots import Replay
+from everlearn.optim.flat import descend_flat, flat_gradient
+from everlearn.optim.gradients import trainable
 
 
 class ProjectingLearner(ReplayLearner):

@@ -12,10 +12,10 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.data.augment import Augment
 from everlearn.learner.base import Learner, Losses, Setup
-from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.ring import Ring
 from everlearn.nn.network import Network, evaluating
+from everlearn.optim.gradients import descend, gradients, trainable
 
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 MemorySize = Annotated[int, Field(ge=0, le=1_000_000)]

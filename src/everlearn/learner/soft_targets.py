@@ -8,8 +8,8 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.settings import Settings
 from everlearn.learner.base import Losses
-from everlearn.learner.distillation import distillation
 from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.losses.distillation import distillation
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.ring import Ring
 from everlearn.memory.slots import Replay

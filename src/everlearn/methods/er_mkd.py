@@ -8,15 +8,15 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.data.distort import Distort
-from everlearn.learner.adam import Adam
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.distillation import divergence
-from everlearn.learner.gradients import gradients, trainable
 from everlearn.learner.sgd import Rate, detached, total
-from everlearn.learner.teacher import MeanTeacher
+from everlearn.losses.distillation import divergence
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
+from everlearn.nn.teacher import MeanTeacher
+from everlearn.optim.adam import Adam
+from everlearn.optim.gradients import gradients, trainable
 
 
 @register("er-mkd")

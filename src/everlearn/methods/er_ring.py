@@ -5,8 +5,8 @@ from pydantic import NonNegativeFloat, PositiveInt
 from everlearn.core.batch import Batch
 from everlearn.core.layout import WITH_BOUNDARIES, Layout
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.relations import RelationConfig, Relations
 from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.losses.relations import RelationConfig, Relations
 from everlearn.memory.ring import Ring
 from everlearn.methods.registry import register
 

@@ -4,12 +4,12 @@ from pydantic import PositiveInt
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import WITH_BOUNDARIES, Layout
-from everlearn.learner.anchors import Anchors, Strength
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.learner.sgd import Rate, SgdLearner
+from everlearn.losses.ewc import Anchors, Strength
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
+from everlearn.optim.gradients import descend, gradients, trainable
 
 
 @register("ewc")

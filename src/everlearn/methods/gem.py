@@ -4,10 +4,10 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from everlearn.learner.flat import inner_products
 from everlearn.learner.projecting import ProjectingLearner
 from everlearn.memory.slots import Replay
 from everlearn.methods.registry import register
+from everlearn.optim.flat import inner_products
 
 RIDGE = 1e-3
 

@@ -9,12 +9,12 @@ from torch.nn import functional as F
 
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
-from everlearn.learner.flat import flat_gradient
-from everlearn.learner.gradients import trainable
 from everlearn.learner.sgd import MemorySize, ReplayLearner
 from everlearn.memory.scored import Scored
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
+from everlearn.optim.flat import flat_gradient
+from everlearn.optim.gradients import trainable
 
 COMPARISON_SIZE = 10
 

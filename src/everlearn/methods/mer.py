@@ -6,9 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
 from everlearn.learner.sgd import Rate
-from everlearn.learner.snapshots import keeping
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
+from everlearn.optim.snapshots import keeping
 
 
 @register("mer")

@@ -10,13 +10,13 @@ from everlearn.core.batch import Batch
 from everlearn.core.errors import InputError
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.gradients import Gradients, descend, gradients, trainable
 from everlearn.learner.sgd import MemorySize
-from everlearn.learner.snapshots import keeping
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.ring import Ring
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
+from everlearn.optim.gradients import Gradients, descend, gradients, trainable
+from everlearn.optim.snapshots import keeping
 
 
 @register("mir")

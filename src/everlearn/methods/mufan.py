@@ -14,8 +14,8 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.relations import RelationConfig, Relations
 from everlearn.learner.soft_targets import ReservoirConfig, SoftTargetLearner
+from everlearn.losses.relations import RelationConfig, Relations
 from everlearn.methods.registry import register
 
 

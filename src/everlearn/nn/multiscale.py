@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from everlearn.core.errors import InputError
 from everlearn.nn.config import ModelConfig
-from everlearn.nn.encoder import Encoder
+from everlearn.nn.encoders.encoder import Encoder
 from everlearn.nn.pyramid import Pyramid
 from everlearn.nn.weights import Record
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout, Scenario
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.learner.per_task import PerTaskLearner
 from everlearn.learner.refusals import refuse_model_settings
 from everlearn.learner.sgd import MemorySize, Rate, detached, total
@@ -21,6 +20,7 @@ from everlearn.methods.ctn.network import ContextualNetwork
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.network import Images
+from everlearn.optim.gradients import descend, gradients, trainable
 
 
 @register("ctn")

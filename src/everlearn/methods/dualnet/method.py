@@ -7,14 +7,14 @@ from everlearn.core.errors import InputError
 from everlearn.core.layout import Scenario
 from everlearn.data.distort import Distort
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.distillation import divergence
-from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.learner.sgd import Rate
-from everlearn.learner.snapshots import keeping
 from everlearn.learner.soft_targets import ReservoirConfig, SoftTargetLearner
+from everlearn.losses.distillation import divergence
 from everlearn.methods.dualnet.networks import FastAndSlow, barlow_twins
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig
+from everlearn.optim.gradients import descend, gradients, trainable
+from everlearn.optim.snapshots import keeping
 
 
 @register("dualnet")

@@ -9,13 +9,13 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Scenario
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.gradients import descend, trainable
 from everlearn.learner.per_task import PerTaskLearner
 from everlearn.learner.refusals import refuse_model_settings
 from everlearn.learner.sgd import Rate, detached, total
 from everlearn.methods.hat.network import GatedNetwork
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig
+from everlearn.optim.gradients import descend, trainable
 
 EMBEDDING_LIMIT = 6
 

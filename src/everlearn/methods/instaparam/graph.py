@@ -12,8 +12,7 @@ from torch.nn import functional as F
 
 from everlearn.core.engine import current_engine
 from everlearn.core.seeding import seeded
-from everlearn.learner.anchors import WHOLE, Region
-from everlearn.learner.gradients import trainable
+from everlearn.losses.ewc import WHOLE, Region
 from everlearn.methods.instaparam.layers import Branch, Layer, MakeNorm, mixes_images
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.conv import Conv
@@ -21,7 +20,8 @@ from everlearn.nn.head import Head
 from everlearn.nn.multiscale import MultiScale
 from everlearn.nn.network import standardise
 from everlearn.nn.norms import Norm, make_norm
-from everlearn.nn.norms_image import GroupNorm
+from everlearn.nn.norms.image import GroupNorm
+from everlearn.optim.gradients import trainable
 
 MakeLayer = Callable[[int, int, int, MakeNorm], Layer]
 

@@ -16,10 +16,10 @@ from everlearn.core.engine import current_engine
 from everlearn.core.flops import count
 from everlearn.core.state import to_device
 from everlearn.kernels.tiny_maps import is_tiny, tiny_conv
-from everlearn.learner.anchors import WHOLE, Region
+from everlearn.losses.ewc import WHOLE, Region
 from everlearn.nn.conv import Conv
 from everlearn.nn.norms import Norm
-from everlearn.nn.norms_image import GroupNorm
+from everlearn.nn.norms.image import GroupNorm
 
 MakeNorm = Callable[[int], Norm]
 Used = Iterator[tuple[Tensor, Region]]

@@ -14,10 +14,9 @@ from everlearn.core.flops import counting
 from everlearn.core.layout import WITH_TASK_AT_TEST, Layout, Scenario
 from everlearn.core.seeding import Dice
 from everlearn.core.state import Counters, to_device
-from everlearn.learner.anchors import Anchors
 from everlearn.learner.base import Learner, Losses, Setup
-from everlearn.learner.gradients import descend, gradients, trainable
 from everlearn.learner.refusals import refuse_model_settings
+from everlearn.losses.ewc import Anchors
 from everlearn.methods.instaparam import policy
 from everlearn.methods.instaparam.graph import LAYERS, MakeLayer, MetaGraph, completed, norm_maker
 from everlearn.methods.instaparam.layers import BlockLayer, SuperkernelLayer
@@ -26,6 +25,7 @@ from everlearn.methods.instaparam.settings import FullConfig, SingleConfig
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.network import evaluating
+from everlearn.optim.gradients import descend, gradients, trainable
 
 
 class RoutedLearner(Learner):

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from everlearn.core.seeding import Dice, generator, seeded
 from everlearn.core.state import Counters, to_device
-from everlearn.learner.adam import Adam
-from everlearn.learner.gradients import gradients, trainable
 from everlearn.methods.instaparam import policy
 from everlearn.methods.instaparam.controller import Controller
 from everlearn.methods.instaparam.graph import LAYERS, completed
 from everlearn.methods.instaparam.layers import MakeNorm
 from everlearn.methods.instaparam.settings import SharedConfig
 from everlearn.nn.network import evaluating
+from everlearn.optim.adam import Adam
+from everlearn.optim.gradients import gradients, trainable
 
 
 class Proposal(NamedTuple):

@@ -11,9 +11,9 @@ from pydantic import (
     model_validator,
 )
 
-from everlearn.learner.anchors import Strength
 from everlearn.learner.base import Learner
 from everlearn.learner.sgd import Rate
+from everlearn.losses.ewc import Strength
 
 
 def _listed(values: Any) -> Any:

@@ -10,16 +10,16 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import WITH_BOUNDARIES, Layout, Scenario
 from everlearn.core.seeding import generator
 from everlearn.core.state import Counter
-from everlearn.learner.adam import Adam
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.distillation import divergence
-from everlearn.learner.gradients import gradients, trainable
 from everlearn.learner.refusals import refuse_model_settings
 from everlearn.learner.sgd import Rate, SgdLearner, detached, total
+from everlearn.losses.distillation import divergence
 from everlearn.methods.registry import register
 from everlearn.methods.rpsnet.network import LAYERS, Path, PathNetwork
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.network import evaluating
+from everlearn.optim.adam import Adam
+from everlearn.optim.gradients import gradients, trainable
 
 
 @register("rpsnet")

@@ -1,0 +1,173 @@
+"""Data sets by name: where each is published, and fetching it once."""
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.folders import cache_folder
+from everlearn.core.progress import progress_bar
+from everlearn.data.cache.writes import locked, writing
+from everlearn.data.datasets.arrays import DIGIT_NAMES, array_items
+from everlearn.data.items import Source, gather
+from everlearn.data.readers.files import is_hidden
+
+DIGITS = "digits"
+_TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Published:
+    mirrors: tuple[str, ...]
+    checksums: dict[str, str]  # md5, by file name
+    system_copy: Path | None = None
+
+
+def _idx_files(*checksums: str) -> dict[str, str]:
+    parts = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1")
+    return {f"{part}-ubyte.gz": md5 for part, md5 in zip(parts, checksums, strict=True)}
+
+
+_TORONTO = ("https://www.cs.toronto.edu/~kriz/", "https://cave.cs.toronto.edu/kriz/")
+PUBLISHED = {
+    "cifar10": Published(_TORONTO, {"cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"}),
+    "cifar100": Published(
+        _TORONTO, {"cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"}
+    ),
+    "svhn": Published(
+        ("http://ufldl.stanford.edu/housenumbers/",),
+        {
+            "train_32x32.mat": "e26dedcc434d2e4c54c9b2d4a06d8373",
+            "test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3",
+        },
+    ),
+    "core50": Published(
+        ("http://bias.csr.unibo.it/maltoni/download/core50/",),
+        {"core50_128x128.zip": "745f3373fed08d69343f1058ee559e13"},
+    ),
+    "mini-imagenet": Published((), {}),
+    "tiny-imagenet": Published(
+        ("http://cs231n.stanford.edu/",),
+        {"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"},
+    ),
+    "mnist": Published(
+        ("https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"),
+        _idx_files(
+            "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "d53e105ee54ea40749a09fcbcd1e9432",
+            "9fb629c4189551a2d022fa330f9573f3",
+            "ec29112dd5afa0611ce80d1b7f02629c",
+        ),
+    ),
+    "fashion-mnist": Published(
+        ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
+        _idx_files(
+            "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "25c81989df183df01b3e8a0aad5dffbe",
+            "bef4ecab320f06d8554ea6380940ec79",
+            "bb300cfdad3c16e7a12a480ee83cd310",
+        ),
+        system_copy=Path("/usr/share/datasets/fashion-mnist"),  # Debian's dataset-fashion-mnist
+    ),
+}
+NAMES = (*PUBLISHED, DIGITS)
+CLASS_COUNTS = dict.fromkeys(NAMES, 10) | {
+    "cifar100": 100,
+    "core50": 50,
+    "mini-imagenet": 100,
+    "tiny-imagenet": 200,
+}
+_NOTES = (".txt", ".md", ".html", ".url", ".log")  # which alone are no copy of a data set
+
+
+def find(text: str) -> str | None:
+    """The data set that `text` names, in any case, with or without hyphens."""
+    bare = re.sub(r"[-_ ]", "", text.lower())
+    return next((name for name in NAMES if name.replace("-", "") == bare), None)
+
+
+def read_digits() -> Source:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    images = np.rint(digits.images * (255 / 16)).astype(np.uint8)
+    return gather(array_items(DIGITS, images, digits.target, DIGIT_NAMES))
+
+
+def fetch(name: str) -> Path:
+    """The folder that holds the set. Files put there by hand are taken as they are."""
+    published, folder = PUBLISHED[name], cache_folder() / "datasets" / name
+    files = (path.name for path in folder.glob("*") if path.suffix.lower() not in _NOTES)
+    present = {file for file in files if not is_hidden(file)}
+    missing = [file for file in published.checksums if file not in present]
+    in_another_form = bool(present) and len(missing) == len(published.checksums)
+    if in_another_form or (present and not missing):
+        return folder
+    system = published.system_copy
+    if system and all((system / file).is_file() for file in published.checksums):
+        return system
+    if not published.mirrors:
+        raise InputError(
+            f"{name} has no public download. Put your copy, as an archive or a folder of images, "
+            f"in {folder}, or give its path."
+        )
+    with locked(folder / ".lock"):
+        for file in missing:
+            if not (folder / file).exists():  # another process may have fetched it meanwhile
+                _download(published, folder / file, missing)
+    return folder
+
+
+def _download(published: Published, target: Path, wanted: list[str]) -> None:
+    with writing(target) as scratch:
+        for mirror in published.mirrors:
+            problem = _transfer(mirror + target.name, scratch, published.checksums[target.name])
+            if problem is None:
+                return
+        files = ", ".join(file for file in wanted if not (target.parent / file).exists())
+        raise EverlearnError(
+            f"Cannot download {target.name}: {problem}. Get {files} from {published.mirrors[0]} "
+            f"or another copy, put that in {target.parent}, and run the same command again."
+        )
+
+
+def _transfer(url: str, scratch: Path, md5: str) -> str | None:
+    """What went wrong, or None."""
+    import pooch
+    import requests
+
+    print(f"Downloading {url}", file=sys.stderr)
+    with progress_bar(url.rpartition("/")[2]) as update:
+        download = pooch.HTTPDownloader(
+            progressbar=_PoochBar(update), chunk_size=2**18, timeout=_TIMEOUT_SECONDS
+        )
+        try:
+            download(url, str(scratch), None)
+        except requests.HTTPError as error:
+            return f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
+        except requests.exceptions.ChunkedEncodingError:
+            return "the transfer was cut off"
+        except requests.RequestException:
+            return "the server cannot be reached"
+    if pooch.file_hash(str(scratch), "md5") != md5:
+        return "what the server sent has the wrong checksum"
+    return None
+
+
+class _PoochBar:
+    """Our progress bar behind the part of tqdm's interface that pooch calls."""
+
+    def __init__(self, update: Callable[..., None]) -> None:
+        self._update, self.total = update, 0
+
+    def update(self, count: int) -> None:
+        self._update(advance=count, total=self.total or None)
+
+    def reset(self) -> None:
+        self._update(completed=0)
+
+    close = reset

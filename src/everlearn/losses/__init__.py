@@ -1,0 +1,1 @@
+"""Losses that any training loop can use."""

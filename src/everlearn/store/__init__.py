@@ -1,1 +1,0 @@
-"""Files that are replaced atomically and load without running code."""

@@ -1,0 +1,1 @@
+"""Streams: which images arrive when, and what a learner is told about them."""

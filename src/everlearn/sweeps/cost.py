@@ -1,0 +1,153 @@
+"""A run's training FLOPs, estimated without training, downloading or knowing the method.
+
+The method learns a few batches of noise with a miniature network. That shows how many passes it
+makes for each batch, which are then priced at one pass through the real network.
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from everlearn.core import flops
+from everlearn.core.batch import Batch, Phase
+from everlearn.core.errors import InputError
+from everlearn.core.layout import Layout
+from everlearn.data.cache import DEFAULT_SIZE, Dataset, Split
+from everlearn.data.datasets import named
+from everlearn.experiments.runner import load_data
+from everlearn.experiments.spec import Spec
+from everlearn.learner.base import Learner
+from everlearn.nn import weights
+from everlearn.nn.multiscale import MultiScale
+from everlearn.streams.tasks import Tasks, split_into_tasks
+
+_WIDTH, _SIDE, _TASKS, _LARGEST_BATCH = 8, 16, 5, 64
+_PUBLISHED = {  # classes, training images, side
+    "cifar10": (10, 50_000, 32),
+    "cifar100": (100, 50_000, 32),
+    "svhn": (10, 73_257, 32),
+    "core50": (50, 119_894, 128),
+    "mini-imagenet": (100, 50_000, DEFAULT_SIZE),
+    "tiny-imagenet": (200, 100_000, 64),
+    "mnist": (10, 60_000, 28),
+    "fashion-mnist": (10, 60_000, 28),
+}
+
+_known: dict[tuple[type, str], int] = {}
+
+
+def estimate_flops(spec: Spec) -> int:
+    settings = spec.to_dict()
+    # A rate or a weight changes the cost only by being zero, and a seed does not at all.
+    method = {k: bool(v) if isinstance(v, float) else v for k, v in settings["method"].items()}
+    key = spec.learner, json.dumps(settings | {"method": method, "run": None})
+    if key not in _known:
+        _known[key] = round(_estimate(spec))
+    return _known[key]
+
+
+def _estimate(spec: Spec) -> float:
+    tasks = split_into_tasks(_dataset(spec), spec.data, spec.scenario, spec.run.seed)
+    real = _untrained(spec, tasks.layout, tasks.image_size)
+    try:
+        model = spec.learner.model_config({"width": _WIDTH, "encoder": "none"})
+        calm = spec.method.model_copy(update={"lr": 1e-9} if hasattr(spec.method, "lr") else {})
+        small = _untrained(replace(spec, model=model, method=calm), tasks.layout, _SIDE)
+    except InputError:  # it trains no network, so it costs the same for every image
+        return _observe(real, tasks.layout, 0, 1) * sum(_images_shown(spec, tasks))
+    whole, frozen = _one_pass(real)
+    # A trained layer's forward pass is a third of its cost, and a frozen layer's is all of it.
+    price = (whole - frozen + frozen / 3) / max(_one_pass(small)[0], 1)
+    return price * _rehearse(small, spec, tasks)
+
+
+def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
+    """Measure a batch in each of the first tasks, and continue the trend through the rest."""
+    layout, scenario, shown = tasks.layout, spec.scenario, _images_shown(spec, tasks)
+    ring = None if scenario.name == "task-free" else getattr(spec.method, "memory_per_task", None)
+    per_image, at_ends = [], []
+    for task in range(min(layout.tasks, _TASKS)):
+        learner.grow(_revealed(spec, layout, task))
+        phase: Phase = "pretrain" if scenario.pretrain_epochs and not task else "online"
+        size = scenario.pretrain_batch_size if phase == "pretrain" else scenario.batch_size
+        size = min(size, _LARGEST_BATCH, shown[task])
+        reservoir = _LARGEST_BATCH if hasattr(spec.method, "memory_size") and not task else 0
+        # One batch first fills the memory, for the measured one to replay.
+        if (missing := min(ring or reservoir, shown[task]) - size) > 0:
+            _observe(learner, layout, task, missing)
+        per_image.append(_observe(learner, layout, task, size, phase) / size)
+        with flops.counting() as tally:
+            if scenario.name != "task-free":
+                learner.end_task(task)
+        at_ends.append(tally.flops)
+    growth = max(0, (per_image[-1] - per_image[-3]) / 2) if layout.tasks > _TASKS else 0
+    later = range(1, layout.tasks - len(per_image) + 1)
+    per_image += [per_image[-1] + growth * ahead for ahead in later]
+    return float(np.dot(per_image, shown)) + sum(at_ends) + at_ends[-1] * len(later)
+
+
+def _dataset(spec: Spec) -> Dataset:
+    """The images, or for a set that would be downloaded, blanks in the same numbers."""
+    name = None if Path(spec.data.source).exists() else named.find(spec.data.source)
+    if name not in _PUBLISHED:
+        return load_data(spec)
+    classes, images, side = _PUBLISHED[name]
+    side = spec.data.size or side
+    blanks = np.broadcast_to(np.uint8(0), (images, 3, side, side))
+    split = Split(blanks, np.arange(images) % classes)
+    return Dataset([str(label) for label in range(classes)], split, split, "", [])
+
+
+def _images_shown(spec: Spec, tasks: Tasks) -> list[int]:
+    scenario, layout = spec.scenario, tasks.layout
+    epochs = [scenario.pretrain_epochs or scenario.epochs] + [scenario.epochs] * (layout.tasks - 1)
+    return [len(tasks.train.rows(layout.outputs(task))) * n for task, n in enumerate(epochs)]
+
+
+def _revealed(spec: Spec, layout: Layout, task: int) -> Layout:
+    sizes = layout.task_sizes[: task + 1]
+    return Layout((sum(sizes),) if spec.scenario.name == "task-free" else sizes)
+
+
+def _untrained(spec: Spec, layout: Layout, side: int) -> Learner:
+    """A learner at its first task. Its encoder has random weights, which cost the same to run."""
+    with weights.from_saved_state():
+        learner = spec.learner(spec.method, spec.setup(side))
+        learner.grow(_revealed(spec, layout, 0))
+    for part in learner.modules():
+        if isinstance(part, weights.WeightsRecord):
+            part.value = {"name": "random"}
+    return learner
+
+
+def _noise(learner: Learner, count: int) -> torch.Tensor:
+    side, generator = learner.setup.image_size, torch.Generator().manual_seed(count)
+    return torch.randint(256, (count, 3, side, side), dtype=torch.uint8, generator=generator)
+
+
+def _observe(
+    learner: Learner, layout: Layout, task: int, size: int, phase: Phase = "online"
+) -> int:
+    labels = layout.outputs(task).start + torch.arange(size) % layout.task_sizes[task]
+    batch = Batch(_noise(learner, size), labels, phase=phase)
+    if learner.setup.scenario != "task-free":
+        batch = replace(batch, task=task, progress=0.5)
+    with flops.counting() as tally:
+        learner.observe(batch)
+    return tally.flops
+
+
+@torch.no_grad()
+def _one_pass(learner: Learner) -> tuple[int, int]:
+    """One image's forward FLOPs: in all, and in a frozen encoder."""
+    image = _noise(learner, 1)
+    with flops.counting() as whole:
+        learner(image, 0 if learner.multi_head else None)
+    encoder = next((part for part in learner.modules() if isinstance(part, MultiScale)), None)
+    with flops.counting() as frozen:
+        if encoder is not None and not encoder.trainable:
+            encoder(image)
+    return whole.flops, frozen.flops

@@ -1,0 +1,105 @@
+"""A sweep's folder: `sweep.json`, and a folder for each run."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from everlearn.core.errors import InputError
+from everlearn.core.files import remove_leftovers, replacing, write_text
+from everlearn.executors.base import Failure
+from everlearn.experiments.folder import RunFolder
+from everlearn.experiments.results import Results
+from everlearn.sweeps.job import Job
+from everlearn.sweeps.plan import Plan, Run
+
+SWEEP_VERSION = 1
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.index_file = path, path / "sweep.json"
+        self._marker = path.absolute() / f".driver-{uuid.uuid4().hex}"
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file. A sweep needs a folder.")
+        if (path / "spec.toml").exists() and (path / "events.jsonl").exists():
+            raise InputError(f"{path} holds a single run. Choose another folder with --out.")
+
+    def results(self, run: Run) -> Results | None:
+        """None if the run is not finished. A folder with other settings is refused."""
+        return RunFolder(self.path / run.folder, run.spec).finished_results()
+
+    def has_results(self, run: Run) -> bool:
+        return (self.path / run.folder / "results.json").exists()
+
+    def has_checkpoint(self, run: Run) -> bool:
+        return RunFolder(self.path / run.folder, run.spec).checkpoint_file.exists()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another sweep is running in {self.path}.") from None
+        try:
+            remove_leftovers(self.index_file)
+            for stale in self.path.glob(".driver-*"):
+                stale.unlink()
+            self._marker.touch()
+            yield
+        finally:
+            self._marker.unlink(missing_ok=True)
+            lock.release()
+
+    def write_index(self, plan: Plan, runs: Sequence[Run]) -> None:
+        """Finished runs of an earlier plan stay listed, so a sweep can be done in parts."""
+        entries = {run.folder: run.entry() for run in runs}
+        for entry in self._listed():
+            if (self.path / entry["folder"] / "results.json").exists():
+                entries.setdefault(entry["folder"], entry)
+        index = {
+            "format_version": SWEEP_VERSION,
+            "name": plan.name,
+            "description": plan.description,
+            "source": plan.source,
+            "runs": list(entries.values()),
+        }
+        write_text(self.index_file, json.dumps(index, indent=1) + "\n")
+
+    def job(self, run: Run) -> Job:
+        folder = self.path.absolute() / run.folder
+        return Job(run.spec.learner, run.spec.to_dict(), folder, self._marker)
+
+    def receive(self, run: Run, files: Mapping[str, bytes]) -> None:
+        folder = self.path / run.folder
+        (folder / "error.txt").unlink(missing_ok=True)
+        for name in sorted(files, key=lambda name: name == "results.json"):  # it marks the end
+            with replacing(folder / name) as scratch:
+                scratch.write_bytes(files[name])
+
+    def record_failure(self, run: Run, failure: Failure) -> Path:
+        path = self.path / run.folder / "error.txt"
+        text = failure.traceback or f"{failure.message}\n"
+        write_text(path, text.encode(errors="backslashreplace").decode())
+        return path
+
+    def _listed(self) -> list[dict[str, Any]]:
+        if not self.index_file.exists():
+            return []
+        try:
+            index = json.loads(self.index_file.read_bytes())
+            newer = index["format_version"] > SWEEP_VERSION
+            entries = [] if newer else [e | {"folder": str(e["folder"])} for e in index["runs"]]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{self.index_file} is damaged. Delete it; the runs will be kept."
+            ) from None
+        if newer:
+            raise InputError(f"{self.index_file} has a newer format. Upgrade everlearn to read it.")
+        return entries

@@ -1,0 +1,161 @@
+"""From a preset or a file to the list of runs, each checked before any starts."""
+
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from everlearn.core.errors import InputError
+from everlearn.experiments.keys import EXECUTION_KEYS, flatten
+from everlearn.experiments.recipes import Recipe, load_recipe
+from everlearn.experiments.spec import Spec
+from everlearn.methods.registry import get_method
+from everlearn.sweeps.paper import Paper
+from everlearn.sweeps.points import Point, list_points, too_many_runs
+from everlearn.sweeps.table import MOST_RUNS, SweepTable, under
+from everlearn.sweeps.warnings import surprises
+
+_LONGEST_NAME = 100  # bytes
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: str
+    label: str
+    spec: Spec
+    published: dict[str, list[float | None]] | None
+    departures: list[str]
+
+    def entry(self) -> dict[str, Any]:
+        """The run as `sweep.json` lists it."""
+        return {
+            "folder": self.folder,
+            "label": self.label,
+            "stage": "validation" if self.spec.data.validation else "test",
+            "published": self.published,
+            "departures": self.departures,
+        }
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Settings that compete in `trials` on validation data. The winner's `runs` follow."""
+
+    trials: list[Run]
+    runs: list[Run]
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    description: str
+    source: str | None
+    default_folder: Path
+    first_runs: list[Run]
+    """All that need no winner."""
+    contests: dict[str, list[Candidate]]
+    warnings: list[str]
+
+    def size(self) -> int:
+        return len(self.first_runs) + sum(len(one[0].runs) for one in self.contests.values())
+
+
+def plan_sweep(preset: str | Path, settings: Mapping[str, Any]) -> Plan:
+    """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
+    overrides = flatten(settings)
+    recipe = load_recipe(preset)
+    table = SweepTable.read(recipe.sweep, under("sweep.", overrides))
+    name = Path(preset).stem
+    deciding = {key: overrides[key] for key in overrides if key not in EXECUTION_KEYS}
+    changed = f"-{_digest(deciding)}" if deciding else ""
+    paper = Paper.of(recipe, table)
+    points = list_points(_with_method_layers(recipe, under("for.", overrides)), table, overrides)
+    seeds = () if "run.seed" in overrides else table.seeds
+    trials = len(table.choose_seeds) * sum(point.competes for point in points)
+    if trials + max(len(seeds), 1) * len({point.contest for point in points}) > MOST_RUNS:
+        raise too_many_runs()
+    specs = [point.spec() for point in points]
+    _refuse_twins(points, specs)
+
+    first_runs: list[list[Run]] = []
+    contests: dict[str, list[Candidate]] = {}
+    for point, spec, stem in zip(points, specs, _stems(p.label for p in points), strict=True):
+        published, departures = paper.figures(point.row), paper.departures(point, spec)
+        runs = _seeded(Run(stem, point.label, spec, published, departures), seeds)
+        if point.competes:
+            held_out = spec.data.model_copy(update={"validation": table.validation})
+            trial = Run(f"validation/{stem}", point.label, replace(spec, data=held_out), None, [])
+            candidate = Candidate(_seeded(trial, table.choose_seeds), runs)
+            contests.setdefault(point.contest, []).append(candidate)
+            runs = candidate.trials
+        first_runs.append(runs)
+    folder = Path("runs", _slug(name) + changed)
+    warnings = surprises(table, points, "method.name" in recipe.settings(overrides))
+    return Plan(
+        name, recipe.description, paper.source, folder, by_seed(first_runs), contests, warnings
+    )
+
+
+def by_seed(rows: Sequence[Sequence[Run]]) -> list[Run]:
+    """Every row's first seed, then every row's second: half a sweep is then a whole table."""
+    placed = [(place, run) for row in rows for place, run in enumerate(row)]
+    return [run for _, run in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _with_method_layers(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    layers = list(recipe.layers)
+    for key, value in settings.items():
+        method, _, setting = key.partition(".")
+        layers.append((get_method(method).name, {setting: value}))
+    return replace(recipe, layers=layers)
+
+
+def _seeded(run: Run, seeds: Sequence[int]) -> list[Run]:
+    spec = run.spec
+    return [
+        replace(
+            run,
+            folder=f"{run.folder}-seed{seed}",
+            spec=replace(spec, run=spec.run.model_copy(update={"seed": seed})),
+        )
+        for seed in seeds or [spec.run.seed]
+    ]
+
+
+def _refuse_twins(points: Sequence[Point], specs: Sequence[Spec]) -> None:
+    """Equal rows are a mistake, such as a --set that undoes what the rows vary."""
+    first_with: dict[str, Point] = {}
+    for point, spec in zip(points, specs, strict=True):
+        first = first_with.setdefault(json.dumps([point.competes, spec.to_dict()]), point)
+        if first is not point and not (point.competes and first.row != point.row):
+            raise InputError(
+                f"The rows {first.label!r} and {point.label!r} have the same settings. "
+                "Change one, or pick rows with sweep.only. A grid and --set replace a row's values."
+            )
+
+
+def _stems(labels: Iterable[str]) -> list[str]:
+    """A folder name for each label, distinct also on a disk that ignores case."""
+    stems: dict[str, str] = {}
+    for label in labels:
+        stem = _slug(label)
+        if stem.casefold() in stems:
+            stem = f"{stem}-{_digest(label)}"
+        if stem.casefold() in stems:
+            raise InputError(f"Too many rows are named {label!r}. Rename them.")
+        stems[stem.casefold()] = stem
+    return list(stems.values())
+
+
+def _slug(text: str) -> str:
+    slug = re.sub(r"[^\w.=+]+", "-", unicodedata.normalize("NFC", text)).strip("-.")
+    short = slug.encode()[:_LONGEST_NAME].decode(errors="ignore")
+    return slug if slug and slug == short else f"{short or 'row'}-{_digest(text)}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:8]
