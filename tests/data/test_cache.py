@@ -10,7 +10,7 @@ import pytest
 from pictures import encoded, solid, write_files, write_parquet
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.data import cache
+from everlearn.data.cache import dataset as cache
 from everlearn.data.cache import file as cache_file
 from everlearn.data.cache import load_dataset
 

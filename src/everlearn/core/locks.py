@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from everlearn.core.errors import EverlearnError
 
 
@@ -15,6 +13,8 @@ def locked(lock_file: Path, if_busy: Callable[[], object] = lambda: None) -> Ite
 
     A thread may take a lock that it holds. The system frees the lock if the process dies.
     """
+    from filelock import FileLock, Timeout
+
     with ExitStack() as stack:
         try:
             lock_file.parent.mkdir(parents=True, exist_ok=True)

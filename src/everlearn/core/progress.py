@@ -1,5 +1,6 @@
-"""A progress bar on standard error, shown only on a terminal."""
+"""A progress bar on standard error, shown only on a terminal and from the main thread."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -21,7 +22,7 @@ def progress_bar(title: str, total: int | None = None) -> Iterator[Callable[...,
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=not console.is_terminal or threading.current_thread() != threading.main_thread(),
     ) as bar:
         task = bar.add_task(printable(title), total=total)
         yield lambda **change: bar.update(task, **change)

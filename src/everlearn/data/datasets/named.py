@@ -1,7 +1,7 @@
 """Data sets by name: where each is published, and fetching it once."""
 
 import re
-import sys
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.core.folders import cache_folder
+from everlearn.core.folders import cache_folder, cache_lock
 from everlearn.core.progress import progress_bar
-from everlearn.data.cache.writes import locked, writing
 from everlearn.data.datasets.arrays import DIGIT_NAMES, array_items
 from everlearn.data.items import Source, gather
 from everlearn.data.readers.files import is_hidden
@@ -115,7 +114,7 @@ def fetch(name: str) -> Path:
             f"{name} has no public download. Put your copy, as an archive or a folder of images, "
             f"in {folder}, or give its path."
         )
-    with locked(folder / ".lock"):
+    with cache_lock(folder / ".lock"):
         for file in missing:
             if not (folder / file).exists():  # another process may have fetched it meanwhile
                 _download(published, folder / file, missing)
@@ -123,39 +122,36 @@ def fetch(name: str) -> Path:
 
 
 def _download(published: Published, target: Path, wanted: list[str]) -> None:
-    with writing(target) as scratch:
-        for mirror in published.mirrors:
-            problem = _transfer(mirror + target.name, scratch, published.checksums[target.name])
-            if problem is None:
-                return
-        files = ", ".join(file for file in wanted if not (target.parent / file).exists())
-        raise EverlearnError(
-            f"Cannot download {target.name}: {problem}. Get {files} from {published.mirrors[0]} "
-            f"or another copy, put that in {target.parent}, and run the same command again."
-        )
-
-
-def _transfer(url: str, scratch: Path, md5: str) -> str | None:
-    """What went wrong, or None."""
     import pooch
     import requests
 
-    print(f"Downloading {url}", file=sys.stderr)
-    with progress_bar(url.rpartition("/")[2]) as update:
-        download = pooch.HTTPDownloader(
-            progressbar=_PoochBar(update), chunk_size=2**18, timeout=_TIMEOUT_SECONDS
-        )
+    # In a hidden folder, so that what a killed download leaves is not taken for a copy.
+    staging = target.parent / ".download"
+    md5 = f"md5:{published.checksums[target.name]}"
+    for mirror in published.mirrors:
         try:
-            download(url, str(scratch), None)
+            with progress_bar(target.name) as update:
+                download = pooch.HTTPDownloader(_PoochBar(update), 2**18, timeout=_TIMEOUT_SECONDS)
+                fetched = pooch.retrieve(
+                    mirror + target.name, md5, path=staging, downloader=download
+                )
+            Path(fetched).replace(target)
+            return
         except requests.HTTPError as error:
-            return f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
-        except requests.exceptions.ChunkedEncodingError:
-            return "the transfer was cut off"
+            problem = (
+                f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
+            )
         except requests.RequestException:
-            return "the server cannot be reached"
-    if pooch.file_hash(str(scratch), "md5") != md5:
-        return "what the server sent has the wrong checksum"
-    return None
+            problem = "the server cannot be reached, or the transfer was cut off"
+        except ValueError:
+            problem = "what the server sent has the wrong checksum"
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    files = ", ".join(file for file in wanted if not (target.parent / file).exists())
+    raise EverlearnError(
+        f"Cannot download {target.name}: {problem}. Get {files} from {published.mirrors[0]} "
+        f"or another copy, put that in {target.parent}, and run the same command again."
+    )
 
 
 class _PoochBar:

@@ -113,6 +113,16 @@ def read_bytes(file: File) -> bytes:
         raise unreadable(file, error) from error
 
 
+def read_text(file: File, warnings: list[str]) -> str:
+    from bs4 import UnicodeDammit
+
+    # In a fixed order, because file names hold too little language for a statistical guess.
+    decoded = UnicodeDammit(read_bytes(file), user_encodings=["utf-8", "windows-1252", "latin-1"])
+    if not (decoded.original_encoding or "utf").startswith("utf"):
+        warnings.append(f"{file.name} is not UTF-8, so it was read as {decoded.original_encoding}.")
+    return decoded.unicode_markup or ""
+
+
 def unreadable(file: File, error: object) -> InputError:
     if reason := getattr(error, "strerror", None):
         return InputError(f"Cannot read {file.name}: {reason}.")

@@ -1,6 +1,5 @@
 """CSV and TSV lists of path and label, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import re
@@ -20,7 +19,7 @@ from everlearn.data.items import (
     some,
     split_rank,
 )
-from everlearn.data.readers.files import DiskFile, File, Tree, read_bytes, unreadable
+from everlearn.data.readers.files import DiskFile, File, Tree, read_text, unreadable
 from everlearn.data.readers.listed_paths import Locate, finder
 
 SUFFIXES = (".csv", ".tsv")
@@ -31,7 +30,6 @@ LABEL_HEADINGS = (
 )
 _SPLIT_HEADINGS = ("split", "set", "subset")
 _GAP_WORDS = ("na", "n/a", "nan", "null")  # each is also some real class's name
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 Row = tuple[int, list[str]]  # line number and cells
@@ -45,13 +43,7 @@ def read_rows(file: File, warnings: list[str]) -> list[Row]:
     """The rows that are not empty, split at whichever separator sets image names apart."""
     if file.size > MAX_BYTES:
         raise InputError(f"{file.name} is over the limit of {MAX_BYTES >> 20} MiB for a list.")
-    # A fixed rule: file names hold too little language for a detector, which misreads good UTF-8.
-    content = read_bytes(file)
-    try:
-        text = content.decode("utf-16" if content[:2] in _UTF16_MARKS else "utf-8-sig")
-    except UnicodeError:
-        text = content.decode("cp1252", "replace")
-        warnings.append(f"{file.name} is not UTF-8, so it was read as Western European text.")
+    text = read_text(file, warnings)
 
     def fit(separator: str) -> int:
         try:
