@@ -3,6 +3,7 @@
 import os
 import signal
 
+from everlearn.executors.base import attempt
 from everlearn.methods import registry
 from everlearn.methods.er_ring import ErRing
 
@@ -51,3 +52,13 @@ def register_fragile(patch, victim):
             return super().observe(batch)
 
     patch.setitem(registry._methods, "fragile", Fragile)
+
+
+class Inline:
+    def __init__(self):
+        self.done, self.change = [], lambda job: job
+
+    def map(self, function, jobs):
+        for number, job in enumerate(jobs):
+            self.done.append(job.folder.name)
+            yield number, attempt(function, self.change(job))

@@ -14,9 +14,9 @@ from PIL import Image
 
 import everlearn
 from everlearn import EverlearnError, InputError
+from everlearn.core.settings import flatten
 from everlearn.experiments.evaluation import Evaluator
 from everlearn.experiments.folder import read_checkpoint
-from everlearn.experiments.spec import flatten
 from everlearn.methods.er_ring import ErRing
 from everlearn.methods.finetune import Finetune
 

@@ -65,7 +65,7 @@ def test_bad_settings_are_refused_before_any_data_is_read(tmp_path, settings, me
     [
         (b"[model\n", "not valid TOML.*line 1"),
         (b"\xff\xfe[\x00", "not UTF-8"),
-        (b"format_version = 2", "format version 2"),
+        (b"format_version = 99", "format version 99"),
         (b'extends = "laptp"', "Did you mean 'laptop'"),
         (b"[for.mufn]\nmethod.lr = 1", "Did you mean 'mufan'"),
         (b"for = 1", "must be a table"),

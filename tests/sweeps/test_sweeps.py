@@ -8,25 +8,14 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from small_sweeps import numbers, sweep_file
+from small_sweeps import Inline, numbers, sweep_file
 
 import everlearn
 from everlearn import InputError
 from everlearn.cli import main
-from everlearn.executors.base import attempt
 from everlearn.sweeps import driver as sweep_module
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-index-v1.json"
-
-
-class Inline:
-    def __init__(self):
-        self.done, self.change = [], lambda job: job
-
-    def map(self, function, jobs):
-        for number, job in enumerate(jobs):
-            self.done.append(job.folder.name)
-            yield number, attempt(function, self.change(job))
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +123,8 @@ def test_an_index_of_version_1_is_kept_and_a_newer_one_refused(tmp_path):
     everlearn.sweep(file, out=out)
     old, new = json.loads(FIXTURE.read_text()), json.loads((out / "sweep.json").read_text())
     assert new["runs"][1:] == old["runs"]
-    assert (list(new), list(new["runs"][0])) == (list(old), list(old["runs"][0]))
+    assert (new.keys() - old.keys(), new["settings_version"]) == ({"settings_version"}, 1)
+    assert list(new["runs"][0]) == list(old["runs"][0])
     for text, message in (('{"format_version": 2}', "Upgrade"), ("[]", "damaged")):
         (out / "sweep.json").write_text(text)
         with pytest.raises(InputError, match=message):

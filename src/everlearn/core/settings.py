@@ -1,13 +1,30 @@
-"""The base of every group of settings."""
+"""Typed groups of settings, and the resolver that fills them from dotted keys."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from everlearn.core.errors import InputError, unknown_name
 
+SETTINGS_VERSION = 2
+"""Raised by a release that changes a default. Whatever stores settings stores this too."""
+
 _WANTS_ONE_VALUE = ("int_type", "float_type", "bool_type", "string_type", "literal_error")
+
+
+@dataclass(frozen=True)
+class Before:
+    """A setting's value before `version`, when it did not exist or had another default.
+
+    Write `views: Annotated[int, Before(1)] = 4`. A new setting whose default keeps the old
+    behaviour needs no mark.
+    """
+
+    value: Any
+    version: int = 2
 
 
 class Settings(BaseModel):
@@ -36,6 +53,62 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(_explain(error, section, values)) from None
 
+    @classmethod
+    def earlier_defaults(cls, version: int) -> dict[str, Any]:
+        """The defaults of `version` that differ from today's."""
+        marks = [
+            (key, mark)
+            for key, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Before) and version < mark.version
+        ]
+        return {key: mark.value for key, mark in sorted(marks, key=lambda pair: -pair[1].version)}
+
+    def non_default(self) -> dict[str, Any]:
+        """The values that differ from the first defaults. No later release changes this."""
+        earlier = self.earlier_defaults(1)
+        chosen = self.model_dump(exclude_defaults=True)
+        return {
+            key: value
+            for key, value in self.model_dump().items()
+            if (value != earlier[key] if key in earlier else key in chosen)
+        }
+
+
+def resolve(
+    settings: Mapping[str, Any],
+    sections: Mapping[str, type[Settings]],
+    method: str,
+    version: int = SETTINGS_VERSION,
+) -> dict[str, Any]:
+    """Each section's checked settings, from dotted keys and the defaults of `version`.
+
+    Read stored settings with version 1: a key that they lack did not exist yet.
+    """
+    known = [f"{name}.{key}" for name, group in sections.items() for key in group.model_fields]
+    given = {name: group.earlier_defaults(version) for name, group in sections.items()}
+    for key, value in settings.items():
+        section, _, name = key.partition(".")
+        if key not in known:
+            # `lr` or `model.lr` most likely means `method.lr`.
+            if elsewhere := [full for full in known if full.endswith(f".{name or section}")]:
+                raise InputError(f"Unknown setting {key!r}. Did you mean {elsewhere[0]!r}?")
+            kind = f"setting of {method}" if section == "method" else "setting"
+            raise unknown_name(kind, key, [*known, "method.name"])
+        given[section][name] = value
+    return {name: group.parse(given[name], name) for name, group in sections.items()}
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = str(value) if isinstance(value, Path) else value
+    return flat
+
 
 def _explain(error: ValidationError, section: str, values: Mapping[str, Any]) -> str:
     problem = error.errors()[0]
@@ -44,7 +117,8 @@ def _explain(error: ValidationError, section: str, values: Mapping[str, Any]) ->
         return reason
     key = str(problem["loc"][0])
     if key not in values:
-        return f"The setting {section}.{key} is required."
+        hint = " Name the images with --data SOURCE, or choose a preset." * (key == "source")
+        return f"The setting {section}.{key} is required.{hint}"
     if isinstance(problem["input"], list) and problem["type"] in _WANTS_ONE_VALUE:
         reason = "give one value. A sweep tries several, listed in sweep.grid"
     if problem["type"] in ("int_parsing", "float_parsing") and "," in str(problem["input"]):

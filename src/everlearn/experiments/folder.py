@@ -36,11 +36,12 @@ class RunFolder:
             raise InputError(f"{self.path} is a file. A run needs a folder.")
         if self.results_file.exists():
             results = read_results(self.results_file)
-            self._require_same(Spec.resolve(results["spec"]))
+            self._require_same(Spec.resolve(results["spec"], version=1))
             return results
         if self.spec_file.exists():
             try:
-                stored = load_recipe(self.spec_file).spec({})
+                file = load_recipe(self.spec_file)
+                stored = Spec.resolve(file.settings({}), min(file.version, self.spec.version))
             except InputError as error:
                 raise InputError(f"Fix or delete {self.spec_file}. {error}") from None
             self._require_same(stored)
@@ -65,14 +66,14 @@ class RunFolder:
             write_text(self.spec_file, self.spec.to_toml())
 
     def save_checkpoint(self, state: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-        metadata = {"spec": self.spec.to_dict(), **notes}
+        metadata = {"spec": self.spec.to_dict(), "settings_version": self.spec.version, **notes}
         tensor_file.save(self.checkpoint_file, state, metadata, "checkpoint", CHECKPOINT_VERSION)
 
     def load_checkpoint(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         if not self.checkpoint_file.exists():
             return None
         state, notes = read_checkpoint(self.checkpoint_file)
-        self._require_same(Spec.resolve(notes["spec"]))
+        self._require_same(Spec.resolve(notes["spec"], version=1))
         return state, notes
 
     def log(self, event: str, **details: Any) -> None:
@@ -96,6 +97,15 @@ class RunFolder:
                 f"{self.path} holds a run with other settings ({'; '.join(differences[:3])}). "
                 "Choose another folder with --out."
             )
+
+
+def settings_version(folder: Path) -> int | None:
+    """Whose defaults the run in `folder` began with. None if no run has begun there."""
+    if (file := folder / "results.json").is_file():
+        return int(read_results(file).get("settings_version", 1))
+    if (file := folder / "checkpoint.safetensors").is_file():
+        return int(read_checkpoint(file)[1].get("settings_version", 1))
+    return None
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

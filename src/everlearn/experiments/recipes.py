@@ -8,7 +8,9 @@ from typing import Any
 
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.folders import user_path
-from everlearn.experiments.spec import DEFAULT_METHOD, SPEC_VERSION, Spec, flatten
+from everlearn.core.settings import SETTINGS_VERSION, flatten
+from everlearn.core.versions import require_version
+from everlearn.experiments.spec import DEFAULT_METHOD, Spec
 from everlearn.methods.registry import get_method
 
 PRESETS = Path(__file__).with_name("presets")
@@ -22,6 +24,8 @@ class Recipe:
     """Dotted settings, later winning, each for every method (None) or for the one named."""
     sweep: dict[str, Any] = field(default_factory=dict)
     """The `[sweep]` table, which a single run ignores."""
+    version: int = SETTINGS_VERSION
+    """Whose defaults fill in the rest."""
 
     def settings(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         layers = [*self.layers, (None, flatten(overrides))]
@@ -31,7 +35,7 @@ class Recipe:
         return {key: value for values in chosen for key, value in values.items()}
 
     def spec(self, overrides: Mapping[str, Any]) -> Spec:
-        return Spec.resolve(self.settings(overrides))
+        return Spec.resolve(self.settings(overrides), self.version)
 
 
 def preset_names() -> list[str]:
@@ -57,9 +61,8 @@ def load_recipe(preset_or_file: str | Path | None) -> Recipe:
         raise InputError(f"{path} is a folder, not a preset. {hint}")
     is_name = isinstance(preset_or_file, str) and path.name == preset_or_file and not path.suffix
     document = _read(preset_path(path.name) if is_name else path)
-    version = document.pop("format_version", SPEC_VERSION)
-    if not isinstance(version, int) or version > SPEC_VERSION:
-        raise InputError(f"{path} has format version {version}. Upgrade everlearn to read it.")
+    version = document.pop("format_version", SETTINGS_VERSION)
+    require_version(path, version, SETTINGS_VERSION)
     parent = document.pop("extends", None)
     if str(parent).endswith(".toml"):
         raise InputError(f"{path} extends the file {parent}, but only a preset can be extended.")
@@ -72,7 +75,7 @@ def load_recipe(preset_or_file: str | Path | None) -> Recipe:
         if not is_name and path.parent != PRESETS:
             get_method(method)  # a mistyped name would otherwise be ignored
         layers.append((method, flatten(_table(by_method, method, path))))
-    return Recipe(description, layers, sweep or base.sweep)
+    return Recipe(description, layers, sweep or base.sweep, version)
 
 
 def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:

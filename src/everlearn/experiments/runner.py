@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.layout import Layout
+from everlearn.core.log import warn
+from everlearn.core.settings import flatten
 from everlearn.data.cache import Dataset, load_dataset
 from everlearn.experiments import machine, metrics
 from everlearn.experiments.display import Display
-from everlearn.experiments.folder import RunFolder, read_checkpoint
+from everlearn.experiments.folder import RunFolder, read_checkpoint, settings_version
 from everlearn.experiments.idle import idle_settings, unsuited_settings
 from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
-from everlearn.experiments.spec import Spec, flatten
+from everlearn.experiments.spec import Spec
 from everlearn.experiments.training import Training
 from everlearn.learner.base import Learner
 from everlearn.nn.weights import WeightsRecord
@@ -52,8 +55,18 @@ def run(
     for key, value in flatten(shortcuts).items():
         if value is not None and overrides.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
-    spec = load_recipe(preset).spec(overrides)
-    return run_spec(spec, default_folder(spec) if out is None else user_path(out), quiet)
+    recipe = load_recipe(preset)
+    spec = recipe.spec(overrides)
+    # A run that an earlier release began goes on with that release's defaults.
+    for version in range(1, spec.version):
+        with suppress(InputError):  # then that release cannot have begun it
+            earlier = Spec.resolve(recipe.settings(overrides), version)
+            if settings_version(user_path(out or default_folder(earlier))) == version:
+                if kept := spec.differences(earlier):
+                    warn(f"The run keeps the defaults that it began with: {'; '.join(kept)}.")
+                spec = earlier
+                break
+    return run_spec(spec, user_path(out or default_folder(spec)), quiet)
 
 
 def default_folder(spec: Spec) -> Path:
@@ -94,7 +107,7 @@ def load_data(spec: Spec) -> Dataset:
 def load_learner(folder: str | Path) -> Learner:
     """The learner of a run folder's checkpoint, on the CPU. Its outputs follow `tasks`' order."""
     state, notes = read_checkpoint(user_path(folder) / "checkpoint.safetensors")
-    spec = Spec.resolve(notes["spec"])
+    spec = Spec.resolve(notes["spec"], version=1)
     layout = Layout(tuple(notes["layout"]))
     return spec.learner.restore(spec.method, spec.setup(notes["image_size"]), layout, state)
 
@@ -108,6 +121,8 @@ def _results(training: Training) -> Results:
     return {
         "format_version": RESULTS_VERSION,
         "spec": spec.to_dict(),
+        "settings_version": spec.version,
+        "non_default": list(spec.non_default()),
         "environment": machine.environment(training.device),
         "encoder": encoders[0] if encoders else None,
         "data": {

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,16 +11,15 @@ import tomli_w
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from everlearn.core.engine import Engine
-from everlearn.core.errors import InputError, unknown_name
+from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
-from everlearn.core.settings import Settings
+from everlearn.core.settings import SETTINGS_VERSION, Settings, flatten, resolve
 from everlearn.data.config import DataConfig, ScenarioConfig
-from everlearn.experiments.keys import EXECUTION_KEYS, flatten
+from everlearn.experiments.keys import EXECUTION_KEYS
 from everlearn.learner.base import Learner, Setup
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
 
-SPEC_VERSION = 1
 DEFAULT_METHOD = "mufan"
 
 
@@ -45,6 +44,13 @@ class RunConfig(Settings):
     """Save embeddings after each task, for the report's t-SNE."""
 
 
+_SECTIONS: dict[str, type[Settings]] = {
+    "data": DataConfig,
+    "scenario": ScenarioConfig,
+    "model": ModelConfig,
+    "method": Settings,
+    "run": RunConfig,
+}
 _PATH_KEYS = ("data.source", "data.split_lists", "model.encoder_weights")
 
 
@@ -56,57 +62,50 @@ class Spec:
     learner: type[Learner]
     method: Settings
     run: RunConfig
+    version: int = field(default=SETTINGS_VERSION, compare=False)
+    """Whose defaults were filled in."""
 
     @classmethod
-    def resolve(cls, settings: Mapping[str, Any]) -> Self:
+    def resolve(cls, settings: Mapping[str, Any], version: int = SETTINGS_VERSION) -> Self:
         """Check dotted or nested settings, and fill in the defaults. Reads no data."""
         values = flatten(settings)
         learner = get_method(str(values.pop("method.name", DEFAULT_METHOD)))
-        given = _by_section(values, learner)
-        if "source" not in given["data"]:
-            raise InputError("Name the images with --data SOURCE, or choose a preset.")
-        spec = cls(
-            DataConfig.parse(given["data"], "data"),
-            ScenarioConfig.parse(given["scenario"], "scenario"),
-            learner.model_config(given["model"]),
-            learner,
-            learner.Config.parse(given["method"], "method"),
-            RunConfig.parse(given["run"], "run"),
-        )
-        learner.require(spec.scenario.name, spec.model)
-        return spec
+        for key in values:
+            if key.partition(".")[0] in ("grid", "choose", "rows"):
+                raise InputError(f"Unknown setting {key!r}. Did you mean 'sweep.{key}'?")
+        sections = _SECTIONS | {"method": learner.Config}
+        values = flatten({"model": learner.model_defaults}) | values
+        parts = resolve(values, sections, learner.name, version)
+        learner.require(parts["scenario"].name, parts["model"])
+        return cls(learner=learner, version=version, **parts)
 
     def setup(self, image_size: int) -> Setup:
         return Setup(self.scenario.name, self.model, image_size, self.data.flip, self.run.seed)
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
-        return {
-            "data": self.data.model_dump(mode="json"),
-            "scenario": self.scenario.model_dump(mode="json"),
-            "model": self.model.model_dump(mode="json"),
-            "method": {"name": self.learner.name, **self.method.model_dump(mode="json")},
-            "run": self.run.model_dump(mode="json"),
-        }
+        tables = {name: getattr(self, name).model_dump(mode="json") for name in _SECTIONS}
+        return tables | {"method": {"name": self.learner.name, **tables["method"]}}
 
     def to_toml(self) -> str:
         tables = {
             section: {key: "none" if value is None else value for key, value in values.items()}
             for section, values in self.to_dict().items()
         }
-        return tomli_w.dumps({"format_version": SPEC_VERSION, **tables})
+        return tomli_w.dumps({"format_version": self.version, **tables})
 
     def identity(self) -> dict[str, Any]:
         """The dotted settings that decide the result."""
         settings = flatten(self.to_dict())
         return {key: value for key, value in settings.items() if key not in EXECUTION_KEYS}
 
+    def non_default(self) -> dict[str, Any]:
+        return flatten({name: getattr(self, name).non_default() for name in _SECTIONS})
+
     def digest(self) -> str:
-        """The same however a path is spelt, and after a release adds a setting."""
-        parts = {name: part for name, part in vars(self).items() if isinstance(part, Settings)}
-        chosen = {name: part.model_dump(exclude_defaults=True) for name, part in parts.items()}
+        """The same however a path is spelt, and in every release."""
         settings = {
             key: _canonical(key, value)
-            for key, value in flatten(chosen).items()
+            for key, value in self.non_default().items()
             if key not in EXECUTION_KEYS
         }
         text = json.dumps([self.learner.name, settings], sort_keys=True, default=str)
@@ -121,31 +120,6 @@ class Spec:
             for key in keys
             if _canonical(key, mine[key]) != _canonical(key, theirs[key])
         ]
-
-
-def _by_section(values: Mapping[str, Any], learner: type[Learner]) -> dict[str, dict[str, Any]]:
-    kinds: dict[str, type[Settings]] = {
-        "data": DataConfig,
-        "scenario": ScenarioConfig,
-        "model": ModelConfig,
-        "method": learner.Config,
-        "run": RunConfig,
-    }
-    known = [f"{section}.{name}" for section, kind in kinds.items() for name in kind.model_fields]
-    sections: dict[str, dict[str, Any]] = {section: {} for section in kinds}
-    for key, value in values.items():
-        section, _, name = key.partition(".")
-        if section in ("grid", "choose", "rows"):
-            raise InputError(f"Unknown setting {key!r}. Did you mean 'sweep.{key}'?")
-        if key not in known:
-            # `lr` or `model.lr` most likely means `method.lr`.
-            elsewhere = [full for full in known if full.endswith(f".{name or section}")]
-            if elsewhere:
-                raise InputError(f"Unknown setting {key!r}. Did you mean {elsewhere[0]!r}?")
-            kind = f"setting of {learner.name}" if section == "method" else "setting"
-            raise unknown_name(kind, key, [*known, "method.name"])
-        sections[section][name] = value
-    return sections
 
 
 def _canonical(key: str, value: Any) -> Any:

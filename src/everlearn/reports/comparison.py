@@ -149,7 +149,6 @@ def _row_settings(run: Run) -> dict[str, Any]:
         for key, value in run.settings.items()
         if not _is_protocol(key) and key not in ("run.seed", *EXECUTION_KEYS)
     }
-    settings.setdefault("run.record_embeddings", False)
     if digest := (run.encoder or {}).get("sha256"):
         settings[_WEIGHTS] = str(digest)[:12]
     return settings

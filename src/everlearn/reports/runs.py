@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from everlearn.core.errors import InputError
-from everlearn.experiments.keys import flatten
+from everlearn.core.settings import flatten
 from everlearn.experiments.results import Results, read_results
 
 _SWEEP_VERSION = 1
@@ -37,6 +38,7 @@ class Point(_Stored):
 class Run(_Stored):
     folder: Path
     spec: dict[str, dict[str, Any]]
+    non_default: list[str] | None = None
     environment: dict[str, Any]
     encoder: dict[str, Any] | None = None
     data: dict[str, Any] = {}
@@ -126,6 +128,7 @@ def find_runs(paths: Sequence[Path]) -> Found:
                 if len(files) == 1:
                     raise
                 found.warnings.append(f"Left out: {error}")
+    _add_later_settings(found.runs)
     _read_sweeps(found)
     roots = [path.resolve() for path in paths]
     planned = {folder for folder in found.entries if any(map(folder.is_relative_to, roots))}
@@ -135,6 +138,18 @@ def find_runs(paths: Sequence[Path]) -> Found:
         reason = found.warnings[0] if found.warnings else "A finished run has a results.json."
         raise InputError(f"There is no finished run in {where}. {reason}")
     return found
+
+
+def _add_later_settings(runs: Sequence[Run]) -> None:
+    """A run that is older than a setting gets its first default, which newer runs show."""
+    first: dict[str | None, dict[str, Any]] = defaultdict(dict)
+    for run in runs:
+        for key, value in run.settings.items():
+            if run.non_default is not None and key not in run.non_default:
+                first[run.method if key.startswith("method.") else None][key] = value
+    for run in runs:
+        for key, value in (first[None] | first[run.method]).items():
+            run.settings.setdefault(key, value)
 
 
 def _unfinished(folders: set[Path]) -> Iterator[str]:

@@ -8,13 +8,13 @@ from statistics import fmean
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.settings import SETTINGS_VERSION, flatten
 from everlearn.executors import resources
 from everlearn.executors.base import Executor, Failure
 from everlearn.executors.cluster import RayExecutor
 from everlearn.executors.local import LocalExecutor
 from everlearn.experiments import machine
 from everlearn.experiments.display import Display
-from everlearn.experiments.keys import flatten
 from everlearn.experiments.results import Results
 from everlearn.experiments.runner import load_data
 from everlearn.sweeps.cost import estimate_flops
@@ -57,6 +57,8 @@ def sweep(
         )
     plan = plan_sweep(preset, overrides)
     folder = SweepFolder(plan.default_folder if out is None else Path(out))
+    if (version := folder.settings_version()) < SETTINGS_VERSION:
+        plan = plan_sweep(preset, overrides, version)  # it goes on with the defaults it began with
     display = Display(quiet)
     for warning in plan.warnings:
         display.warn(warning)

@@ -11,6 +11,8 @@ from filelock import FileLock, Timeout
 
 from everlearn.core.errors import InputError
 from everlearn.core.files import remove_leftovers, replacing, write_text
+from everlearn.core.settings import SETTINGS_VERSION
+from everlearn.core.versions import require_version
 from everlearn.executors.base import Failure
 from everlearn.experiments.folder import RunFolder
 from everlearn.experiments.results import Results
@@ -60,11 +62,12 @@ class SweepFolder:
     def write_index(self, plan: Plan, runs: Sequence[Run]) -> None:
         """Finished runs of an earlier plan stay listed, so a sweep can be done in parts."""
         entries = {run.folder: run.entry() for run in runs}
-        for entry in self._listed():
+        for entry in self._index()["runs"]:
             if (self.path / entry["folder"] / "results.json").exists():
                 entries.setdefault(entry["folder"], entry)
         index = {
             "format_version": SWEEP_VERSION,
+            "settings_version": self.settings_version(),
             "name": plan.name,
             "description": plan.description,
             "source": plan.source,
@@ -89,17 +92,21 @@ class SweepFolder:
         write_text(path, text.encode(errors="backslashreplace").decode())
         return path
 
-    def _listed(self) -> list[dict[str, Any]]:
+    def settings_version(self) -> int:
+        """Whose defaults the sweep began with."""
+        return int(self._index().get("settings_version", 1))
+
+    def _index(self) -> dict[str, Any]:
         if not self.index_file.exists():
-            return []
+            return {"settings_version": SETTINGS_VERSION, "runs": []}
         try:
             index = json.loads(self.index_file.read_bytes())
-            newer = index["format_version"] > SWEEP_VERSION
-            entries = [] if newer else [e | {"folder": str(e["folder"])} for e in index["runs"]]
-        except (ValueError, KeyError, TypeError):
+            require_version(self.index_file, index["format_version"], SWEEP_VERSION)
+            return {
+                **index,
+                "runs": [run | {"folder": str(run["folder"])} for run in index["runs"]],
+            }
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             raise InputError(
                 f"{self.index_file} is damaged. Delete it; the runs will be kept."
             ) from None
-        if newer:
-            raise InputError(f"{self.index_file} has a newer format. Upgrade everlearn to read it.")
-        return entries

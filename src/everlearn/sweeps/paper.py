@@ -48,7 +48,7 @@ class Paper:
         else:
             settings = self.recipe.settings({"method.name": spec.learner.name})
             settings = _known_to(spec, settings)
-        ours, theirs = spec.identity(), Spec.resolve(method | settings).identity()
+        ours, theirs = spec.identity(), Spec.resolve(method | settings, spec.version).identity()
         differing = [
             f"{key}={shown(value)} (paper's preset: {shown(theirs[key])})"
             for key, value in ours.items()

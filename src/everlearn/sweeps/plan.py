@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
-from everlearn.experiments.keys import EXECUTION_KEYS, flatten
+from everlearn.core.settings import SETTINGS_VERSION, flatten
+from everlearn.experiments.keys import EXECUTION_KEYS
 from everlearn.experiments.recipes import Recipe, load_recipe
 from everlearn.experiments.spec import Spec
 from everlearn.methods.registry import get_method
@@ -64,7 +65,9 @@ class Plan:
         return len(self.first_runs) + sum(len(one[0].runs) for one in self.contests.values())
 
 
-def plan_sweep(preset: str | Path, settings: Mapping[str, Any]) -> Plan:
+def plan_sweep(
+    preset: str | Path, settings: Mapping[str, Any], version: int = SETTINGS_VERSION
+) -> Plan:
     """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
     overrides = flatten(settings)
     recipe = load_recipe(preset)
@@ -78,7 +81,7 @@ def plan_sweep(preset: str | Path, settings: Mapping[str, Any]) -> Plan:
     trials = len(table.choose_seeds) * sum(point.competes for point in points)
     if trials + max(len(seeds), 1) * len({point.contest for point in points}) > MOST_RUNS:
         raise too_many_runs()
-    specs = [point.spec() for point in points]
+    specs = [point.spec(min(version, recipe.version)) for point in points]
     _refuse_twins(points, specs)
 
     first_runs: list[list[Run]] = []

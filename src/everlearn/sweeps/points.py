@@ -39,9 +39,9 @@ class Point:
     def competes(self) -> bool:
         return any(key in self.settings for key in self.chosen)
 
-    def spec(self) -> Spec:
+    def spec(self, version: int) -> Spec:
         try:
-            return Spec.resolve(self.settings)
+            return Spec.resolve(self.settings, version)
         except InputError as error:
             raise InputError(f"In the row {self.label!r}: {error}") from None
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from everlearn.core.errors import InputError, unknown_name
-from everlearn.core.settings import Settings
-from everlearn.experiments.keys import flatten
+from everlearn.core.settings import Settings, flatten
 
 MOST_RUNS = 10_000
 
