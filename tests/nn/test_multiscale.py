@@ -10,7 +10,7 @@ from everlearn.core.engine import use_engine
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.flops import counting
 from everlearn.nn.config import ModelConfig
-from everlearn.nn.encoders.trunks import build_trunk
+from everlearn.nn.encoders.encoder import build_trunk
 from everlearn.nn.multiscale import MultiScale
 from everlearn.nn.weights import from_saved_state
 

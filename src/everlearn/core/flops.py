@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -27,6 +29,25 @@ def counting() -> Iterator[Tally]:
         yield tally
     finally:
         _current.reset(token)
+
+
+def is_counting() -> bool:
+    return _current.get() is not None
+
+
+@contextmanager
+def measuring() -> Iterator[Tally]:
+    """Count PyTorch's own operations in the block. It is slow: measure once, then `count`."""
+    from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+    def attention(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
+        return sdpa_flop_count(query, key, value)
+
+    tally = Tally()
+    on_cpu = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention}
+    with counting(), FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
+        yield tally
+    tally.add(counter.get_total_flops())
 
 
 def count(flops: int, output: Tensor | None = None) -> None:

@@ -17,9 +17,10 @@ from everlearn.core.layout import Layout, Scenario
 from everlearn.core.state import pad_to
 from everlearn.learner.base import Learner, Losses, Setup
 from everlearn.learner.refusals import refuse_model_settings
+from everlearn.nn.cached import is_recording
 from everlearn.nn.config import ModelConfig
-from everlearn.nn.derived import is_recording
-from everlearn.nn.encoders.embedder import DEFAULT_ENCODER, Embedder
+from everlearn.nn.encoders.embedder import Embedder
+from everlearn.nn.encoders.registry import DEFAULT_ENCODER
 
 _ROWS_AT_ONCE = 2048
 _REMEMBERED_BYTES = 256 * 2**20

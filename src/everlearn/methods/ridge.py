@@ -11,7 +11,7 @@ from everlearn.core import flops
 from everlearn.core.seeding import generator
 from everlearn.learner.closed_form import ClosedFormLearner, SolvedHead
 from everlearn.methods.registry import register
-from everlearn.nn.derived import is_recording
+from everlearn.nn.cached import is_recording
 
 
 class Regression(SolvedHead):

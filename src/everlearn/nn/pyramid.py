@@ -9,13 +9,13 @@ from torch.nn import functional as F
 
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.flops import count
-from everlearn.nn.derived import Deriving, fast_form_allowed, is_recording
+from everlearn.nn.cached import CachedWeights, fast_form_allowed, is_recording
 
 Kind = Literal["top-down", "bottom-up", "standard"]
 Size = tuple[int, int]
 
 
-class Pyramid(Deriving):
+class Pyramid(CachedWeights):
     """Merges maps with the given `channels`, shallowest first, into one of `out_channels`.
 
     Each level has half the resolution of the one before. `layers` gives the maps' levels where

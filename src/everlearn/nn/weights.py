@@ -4,10 +4,9 @@ import hashlib
 import json
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,13 +15,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from everlearn.core.errors import InputError, unknown_name
-from everlearn.core.files import replacing
+from everlearn.core.errors import InputError
 from everlearn.core.folders import cache_folder, user_path
+from everlearn.nn.encoders import registry
+from everlearn.nn.encoders.registry import SSDLITE
 
 Record = dict[str, str]
 
-SSDLITE = "ssdlite"
 SSDLITE_URL = "https://download.pytorch.org/models/ssdlite320_mobilenet_v3_large_coco-a79551df.pth"
 _HUB_FILE = "model.safetensors"
 
@@ -67,7 +66,7 @@ def fetch_weights(name: str, local_file: str | None = None) -> tuple[dict[str, T
     elif name == SSDLITE:
         path, source = _download_ssdlite(), SSDLITE_URL
     else:
-        repository = name if "/" in name else _timm_repository(name)
+        repository = registry.repository(name)
         path = _download_from_hub(repository)
         source = f"https://huggingface.co/{repository}/blob/{path.parent.name}/{_HUB_FILE}"
     try:
@@ -84,38 +83,6 @@ def fetch_weights(name: str, local_file: str | None = None) -> tuple[dict[str, T
     return tensors, {"name": name, "source": source, "sha256": digest}
 
 
-def timm_name(name: str, others: Sequence[str] = ()) -> str:
-    """`name` as timm knows it. An unknown one is refused, with `others` among the suggestions."""
-    import timm
-
-    short = name.removeprefix("timm/")
-    architecture = short.partition(".")[0]
-    if not timm.is_model(architecture):
-        raise unknown_name("encoder", name, _near(architecture, timm.list_models(), others))
-    tagged = timm.list_pretrained(f"{architecture}.*") if short != architecture else [short]
-    if short not in tagged:
-        raise unknown_name("encoder", name, tagged or [architecture])
-    return short
-
-
-def _near(name: str, known: list[str], others: Sequence[str]) -> list[str]:
-    """timm has over a thousand names: offer the nearest, or else the usual ones."""
-    usual = ["tf_efficientnet_lite0", "resnet18", *others, "any timm model"]
-    return get_close_matches(name, [*known, *others], n=1) or usual
-
-
-def _timm_repository(name: str) -> str:
-    import timm
-
-    config = timm.get_pretrained_cfg(timm_name(name))
-    if config is None or not config.hf_hub_id:
-        raise InputError(
-            f"timm publishes no weights for {name!r} on the Hugging Face hub. "
-            "Give a safetensors file with model.encoder_weights=FILE."
-        )
-    return str(config.hf_hub_id)
-
-
 def _download_from_hub(repository: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -128,14 +95,17 @@ def _download_from_hub(repository: str) -> Path:
 
 
 def _download_ssdlite() -> Path:
-    path = cache_folder() / "weights" / SSDLITE_URL.rpartition("/")[2]
-    if not path.exists():
-        checksum = path.stem.rpartition("-")[2]  # torchvision's names end in the SHA-256's start
-        with replacing(path) as scratch:
-            try:
-                torch.hub.download_url_to_file(SSDLITE_URL, str(scratch), hash_prefix=checksum)
-            except Exception as error:
-                raise _cannot_fetch(SSDLITE, SSDLITE_URL, error) from error
+    import pooch
+
+    file = SSDLITE_URL.rpartition("/")[2]
+    try:
+        path = Path(pooch.retrieve(SSDLITE_URL, None, file, cache_folder() / "weights"))
+    except (OSError, ValueError) as error:
+        raise _cannot_fetch(SSDLITE, SSDLITE_URL, error) from error
+    # torchvision publishes only the start of the SHA-256, in the file's name.
+    if not pooch.file_hash(path).startswith(path.stem.rpartition("-")[2]):
+        path.unlink()
+        raise _cannot_fetch(SSDLITE, SSDLITE_URL, ValueError("invalid hash"))
     return path
 
 

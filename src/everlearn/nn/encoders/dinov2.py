@@ -7,12 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-ARCHITECTURES = {
-    "facebook/dinov2-small": "vit_small_patch14_dinov2",
-    "facebook/dinov2-base": "vit_base_patch14_dinov2",
-    "facebook/dinov2-large": "vit_large_patch14_dinov2",
-}
-
+ARCHITECTURES = [f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")]
 TRAINING_SIZE = 224
 _TRAINING_GRID = 16
 

@@ -20,7 +20,7 @@ def fast_form_allowed() -> bool:
     return current_engine() == "auto" and not is_recording()
 
 
-class Deriving(nn.Module):
+class CachedWeights(nn.Module):
     """`_derived` is never saved or copied, and is dropped when weights are loaded or moved."""
 
     def __init__(self) -> None:

@@ -1,0 +1,91 @@
+"""The one loader of pre-trained networks. Encoders and embedders are built on it."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from everlearn.core.errors import EverlearnError, InputError
+from everlearn.nn import weights
+from everlearn.nn.cached import CachedWeights
+from everlearn.nn.encoders import dinov2, registry
+from everlearn.nn.encoders.keys import load_pretrained
+
+
+class Pretrained(CachedWeights):
+    """A `network` with its published weights, their `record`, and the pixel statistics it expects.
+
+    Unless it is `trainable`, it takes no gradients and stays in evaluation mode.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, name: str, network: Any, local_file: str | None, trainable: bool = False
+    ) -> None:
+        super().__init__()
+        self.name, self.trainable = name, trainable
+        self.network = network.requires_grad_(trainable)
+        for key in ("mean", "std"):
+            self.register_buffer(key, 255 * torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1))
+        self.record = weights.WeightsRecord()
+        if not weights.saved_state_follows():
+            tensors, record = weights.fetch_weights(name, local_file)
+            load_pretrained(network, _adapt(tensors, network), name, record["source"])
+            self.record.value = record
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and self.trainable)
+
+    def standardise(self, images: Tensor) -> Tensor:
+        """The network's input, from pixels between 0 and 255."""
+        if not self.record.value:
+            raise EverlearnError(f"The encoder {self.name!r} has no weights: load its saved state.")
+        return (images.to(self.mean.dtype) - self.mean) / self.std
+
+
+def create_network(name: str, size: int | None) -> tuple[Any, int]:
+    """The network `name` without its classifier, and the size of its input: `size`, or its own."""
+    import timm
+
+    architecture = registry.architecture(name)
+    config = timm.get_pretrained_cfg(architecture)
+    size = size or (dinov2.TRAINING_SIZE if "dinov2" in architecture else config.input_size[-1])
+    options = {"img_size": size} if config.fixed_input_size else {}
+    try:
+        # Drawing weights that the published ones replace would take most of the time.
+        with torch.device("meta" if "dinov2" in architecture else "cpu"):
+            network = timm.create_model(architecture, num_classes=0, **options)
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        raise InputError(f"The encoder {name!r} cannot read {size}×{size} pixels.") from error
+    patch = network.patch_embed.patch_size[0] if _is_plain_vit(network) else 1
+    if size % patch:
+        nearest = max(patch, round(size / patch) * patch)
+        raise InputError(
+            f"The encoder {name!r} reads patches of {patch} pixels, so its input cannot be "
+            f"{size} wide. Use {nearest}."
+        )
+    return network.to_empty(device="cpu") if "dinov2" in architecture else network, size
+
+
+def _is_plain_vit(network: nn.Module) -> bool:
+    return type(network).__name__ == "VisionTransformer"
+
+
+def _adapt(tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+    """Published weights under timm's names, with positions resized once for the input size."""
+    if "embeddings.cls_token" in tensors:
+        tensors = dinov2.to_timm(tensors)
+    positions = tensors.get("pos_embed")
+    if positions is None or not _is_plain_vit(network) or network.pos_embed is None:
+        return tensors
+    grid = network.patch_embed.grid_size
+    if network.pretrained_cfg["architecture"] in dinov2.ARCHITECTURES:
+        return {**tensors, "pos_embed": dinov2.resize_positions(positions.float(), grid[0])}
+    from timm.layers import resample_abs_pos_embed
+
+    prefix = 0 if network.no_embed_class else network.num_prefix_tokens
+    resized = resample_abs_pos_embed(positions, list(grid), num_prefix_tokens=prefix)
+    return {**tensors, "pos_embed": resized}
