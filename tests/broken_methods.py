@@ -6,7 +6,7 @@ from torch import nn
 from everlearn import Learner
 from everlearn.nn.head import Head
 from everlearn.nn.network import standardise
-from everlearn.optim.gradients import descend, gradients
+from everlearn.optim.optimizer import Optimizer
 
 
 class Linear(Learner):
@@ -27,9 +27,7 @@ class Linear(Learner):
 
     def observe(self, batch):
         loss = self.cross_entropy(Linear.forward(self, batch.images), batch)
-        weights = list(self.head.parameters())
-        descend(weights, gradients(loss, weights), self.rate)
-        return {"stream": loss.detach()}
+        return Optimizer(self.rate).minimize({"stream": loss}, list(self.head.parameters()))
 
 
 class StopsLearning(Linear):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from everlearn.core.errors import InputError as InputError
     from everlearn.core.layout import Layout as Layout
     from everlearn.core.seeding import Dice as Dice
+    from everlearn.core.seeding import RandomStream as RandomStream
     from everlearn.experiments.runner import load_learner as load_learner
     from everlearn.experiments.runner import run as run
     from everlearn.learner.base import Learner as Learner
@@ -30,6 +31,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Layout": "core.layout",
     "Learner": "learner.base",
+    "RandomStream": "core.seeding",
     "ReplayLearner": "learner.sgd",
     "SgdLearner": "learner.sgd",
     "build_learner": "methods.registry",

@@ -8,7 +8,7 @@ from everlearn.core import flops
 from everlearn.core.device import choose_device
 from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout
-from everlearn.core.seeding import Dice, seeded
+from everlearn.core.seeding import RandomStream, seeded
 from everlearn.core.state import append, pad_to
 from everlearn.core.text import printable, spreadsheet_text
 
@@ -18,11 +18,11 @@ def roll(dice):
 
 
 def test_dice_depend_on_seed_purpose_and_count_only():
-    dice, twin = Dice(0, "replay"), Dice(0, "replay")
+    dice, twin = RandomStream(0, "replay"), RandomStream(0, "replay")
     first, second = roll(dice), roll(dice)
     assert not torch.equal(first, second)
-    assert not torch.equal(first, roll(Dice(1, "replay")))
-    assert not torch.equal(first, roll(Dice(0, "augment")))
+    assert not torch.equal(first, roll(RandomStream(1, "replay")))
+    assert not torch.equal(first, roll(RandomStream(0, "augment")))
     twin.load_state_dict(dice.state_dict())
     assert torch.equal(roll(dice), roll(twin))
 

@@ -9,8 +9,8 @@ from everlearn.core.state import append
 from everlearn.losses.distillation import distillation
 from everlearn.losses.relations import relate, task_pairs
 from everlearn.nn.head import Head
-from everlearn.optim.adam import Adam
 from everlearn.optim.gradients import gradients
+from everlearn.optim.optimizer import Adam
 
 
 def test_distillation_by_hand():
@@ -48,14 +48,14 @@ def test_adam_equals_pytorchs_and_grows():
     adam, reference = Adam(0.1), torch.optim.Adam([theirs], 0.1)
     adam.grow([ours])
     for _ in range(3):
-        adam.descend([ours], gradients((ours**3).sum(), [ours]))
+        adam.step([ours], gradients((ours**3).sum(), [ours]))
         reference.zero_grad()
         (theirs**3).sum().backward()
         reference.step()
     assert torch.equal(ours, theirs)
     append(ours, torch.ones(1))
     adam.grow([ours])
-    adam.descend([ours], gradients(ours.sum(), [ours]))
+    adam.step([ours], gradients(ours.sum(), [ours]))
     assert ours[2] < 1
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.losses.ewc import Anchors
+from everlearn.losses.ewc import EwcPenalty
 from everlearn.methods.registry import build_learner
 from everlearn.optim.gradients import trainable
 from everlearn.testing.easy_stream import easy_images, task_labels
@@ -15,18 +15,18 @@ from everlearn.testing.easy_stream import easy_images, task_labels
 
 def anchored(tasks, strength=1.0, rate=0.01, fisher=True):
     """Each task is its final weight and the gradients recorded during it."""
-    anchors = Anchors(strength, rate, fisher)
-    for weight, slopes in tasks:
+    anchors = EwcPenalty(strength, rate, fisher)
+    for weight, grads in tasks:
         anchors.grow([torch.tensor(weight)])
-        for slope in slopes:
-            anchors.record([torch.tensor(slope)])
+        for grad in grads:
+            anchors.record([torch.tensor(grad)])
         anchors.consolidate([torch.tensor(weight)])
     return anchors
 
 
 def stepped(anchors, values, regions=None):
     weight = torch.tensor(values)
-    anchors.descend([weight], regions)
+    anchors.step([weight], regions)
     return weight.tolist()
 
 
@@ -47,8 +47,8 @@ values = st.floats(-2, 2).map(lambda value: round(value, 2))
 
 @given(st.lists(st.tuples(values, values), min_size=1, max_size=5), values)
 def test_one_merged_term_steps_like_a_penalty_for_each_task(tasks, now):
-    anchors = anchored([([centre], [[slope]]) for centre, slope in tasks])
-    pull = sum(slope**2 * (now - centre) for centre, slope in tasks)
+    anchors = anchored([([centre], [[grad]]) for centre, grad in tasks])
+    pull = sum(grad**2 * (now - centre) for centre, grad in tasks)
     assert stepped(anchors, [now]) == pytest.approx([now - 0.01 * pull], abs=1e-6)
 
 
@@ -58,7 +58,7 @@ def test_l2_weighs_every_task_and_weight_alike():
 
 
 def test_a_batch_gradient_counts_for_its_images():
-    anchors, weight = Anchors(1, 0.01), torch.zeros(1)
+    anchors, weight = EwcPenalty(1, 0.01), torch.zeros(1)
     anchors.grow([weight])
     anchors.record([torch.tensor([0.5])], images=10)
     anchors.record([None], images=10)
@@ -106,7 +106,7 @@ def test_the_fisher_is_of_single_images_under_their_own_head():
         first, second = learner(images, 1)[:, 2:4].softmax(1)
     learner.observe(Batch(images, labels, 1))
     learner.end_task(1)
-    # The slope of a bias is its class's probability less its label, so here they oppose.
+    # The grad of a bias is its class's probability less its label, so here they oppose.
     fisher = float(first[1] ** 2 + second[0] ** 2) / 2
     assert learner.anchors.terms[-1].share.tolist() == pytest.approx(
         [0, 0, 0.01 * fisher, 0.01 * fisher, 0, 0], rel=1e-4

@@ -44,9 +44,9 @@ def test_the_dual_solution_meets_the_optimality_conditions(seed, tasks, margin):
     rows = torch.randn(tasks + 1, 5, generator=torch.Generator().manual_seed(seed)).double()
     gram, agreements = rows[1:] @ rows[1:].T, rows[1:] @ rows[0]
     multiples = solve_dual(gram, agreements, margin)
-    slopes = gram @ multiples + RIDGE * multiples + agreements
-    assert (multiples >= margin).all() and (slopes > -1e-7).all()
-    assert ((multiples - margin) * slopes).abs().max() < 1e-5
+    grads = gram @ multiples + RIDGE * multiples + agreements
+    assert (multiples >= margin).all() and (grads > -1e-7).all()
+    assert ((multiples - margin) * grads).abs().max() < 1e-5
 
 
 def test_each_update_is_constrained_by_fresh_gradients_of_earlier_tasks_only():

@@ -157,8 +157,8 @@ def test_sparse_and_dense_routing_agree(name, method, share, norm):
     for engine in ("auto", "plain"):
         with use_engine(engine), counting() as tally:
             logits, weights = graph(graph.stem(maps), paths), trainable(graph)
-            slopes = gradients(logits.square().sum(), weights)
-        filled = [0 * w if s is None else s for w, s in zip(weights, slopes, strict=True)]
+            grads = gradients(logits.square().sum(), weights)
+        filled = [0 * w if s is None else s for w, s in zip(weights, grads, strict=True)]
         results.append((logits, filled, tally.flops))
     torch.testing.assert_close(*results, rtol=1e-8, atol=1e-9)
 

@@ -9,7 +9,7 @@ from everlearn.core.errors import InputError
 from everlearn.optim.gradients import gradients, trainable
 
 
-def stream_slopes(learner):
+def stream_grads(learner):
     batch = noise([2, 3, 2, 3])
     return gradients(F.cross_entropy(learner.net(batch.images), batch.labels), trainable(learner))
 
@@ -17,22 +17,22 @@ def stream_slopes(learner):
 @pytest.mark.parametrize("norm", ["bn", "brn"])
 def test_selection_leaves_all_state_unchanged(norm):
     learner = tiny("mir", model={"norm": norm}, replay_size=3)
-    slopes = stream_slopes(learner)
+    grads = stream_grads(learner)
     before = state(learner)
-    assert len(learner.most_interfered(noise([0, 1] * 4), slopes)) == 3
+    assert len(learner.most_interfered(noise([0, 1] * 4), grads)) == 3
     assert not changed(before, state(learner))
 
 
 def test_it_picks_the_largest_rises_in_loss():
     learner, candidates = tiny("mir", replay_size=3), noise([0, 1, 2, 3] * 2)
-    slopes = stream_slopes(learner)
+    grads = stream_grads(learner)
     net = copy.deepcopy(learner.net)
     with torch.no_grad():
         rise = -F.cross_entropy(net(candidates.images), candidates.labels, reduction="none")
-        for weight, slope in zip(net.parameters(), slopes, strict=True):
-            weight -= 0.03 * slope
+        for weight, grad in zip(net.parameters(), grads, strict=True):
+            weight -= 0.03 * grad
         rise += F.cross_entropy(net(candidates.images), candidates.labels, reduction="none")
-    chosen = learner.most_interfered(candidates, slopes)
+    chosen = learner.most_interfered(candidates, grads)
     assert torch.equal(chosen.images, candidates.images[rise.argsort(descending=True)[:3]])
 
 

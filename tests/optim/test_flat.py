@@ -1,6 +1,6 @@
 import torch
 
-from everlearn.optim.flat import descend_flat, flat_gradient, inner_products
+from everlearn.optim.flat import flat_gradient, inner_products, unflatten
 
 
 def test_a_weight_without_a_gradient_keeps_its_place():
@@ -8,8 +8,7 @@ def test_a_weight_without_a_gradient_keeps_its_place():
     loss = 3 * weights[0].sum() + 5 * weights[2][1]
     vector = flat_gradient(loss, weights)
     assert vector.tolist() == [3, 3, 0, 0, 0, 5]
-    descend_flat(weights, vector, 0.5)
-    assert [weight.tolist() for weight in weights] == [[-0.5, -0.5], [1, 1], [1, -1.5]]
+    assert [grad.tolist() for grad in unflatten(vector, weights)] == [[3, 3], [0, 0], [0, 5]]
 
 
 def test_inner_products_keep_what_single_precision_would_lose():

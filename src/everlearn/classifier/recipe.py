@@ -12,9 +12,8 @@ from everlearn.core.layout import Scenario
 from everlearn.core.settings import Settings
 from everlearn.learner.base import Learner
 from everlearn.learner.closed_form import ClosedFormLearner
-from everlearn.learner.refusals import refuse_model_settings
 from everlearn.methods.registry import get_method
-from everlearn.nn.config import ModelConfig
+from everlearn.nn.config import ModelConfig, refuse_model_settings
 
 DEFAULT_METHOD = "slda"
 WEIGHTS_KEY = "model.encoder_weights"

@@ -28,7 +28,7 @@ def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
         yield
 
 
-class Dice(nn.Module):
+class RandomStream(nn.Module):
     """Fresh randomness for one purpose. Its whole state is the number of rolls so far."""
 
     def __init__(self, seed: int, purpose: str) -> None:
@@ -39,3 +39,6 @@ class Dice(nn.Module):
     def roll(self) -> torch.Generator:
         self.rolls.value += 1
         return generator(self.seed, self.purpose, self.rolls.value)
+
+
+Dice = RandomStream  # its first public name

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from everlearn.core.seeding import Dice
+from everlearn.core.seeding import RandomStream
 from everlearn.core.state import to_device
 
 
@@ -12,7 +12,7 @@ class Augment(nn.Module):
     def __init__(self, seed: int, flip: bool, enabled: bool = True) -> None:
         super().__init__()
         self.flip, self.enabled = flip, enabled
-        self.dice = Dice(seed, "augment")
+        self.dice = RandomStream(seed, "augment")
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.enabled or not len(images):

@@ -15,8 +15,7 @@ from everlearn.core.settings import Settings
 from everlearn.core.state import append
 from everlearn.nn import weights
 from everlearn.nn.config import ModelConfig
-
-Losses = dict[str, Tensor]
+from everlearn.optim.gradients import Losses
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Setup:
 
 
 class Learner(nn.Module):
-    """Keep all state in `state_dict`, and take all randomness from a `Dice`."""
+    """Keep all state in `state_dict`, and take all randomness from a `RandomStream`."""
 
     class Config(Settings):
         """The settings under `method`."""
@@ -75,14 +74,14 @@ class Learner(nn.Module):
         """Values per image for reports to draw, such as "embedding" or "path". Changes no state."""
         return {}
 
-    def rivals(self, labels: Tensor) -> Tensor:
+    def class_mask(self, labels: Tensor) -> Tensor:
         """For each image, which classes compete: its own task's if tasks are told, else all."""
         same_task = self.task_of_class == self.task_of_class[labels, None]
         return same_task if self.multi_head else torch.ones_like(same_task)
 
     def image_losses(self, logits: Tensor, batch: Batch) -> Tensor:
-        """Each image's cross-entropy among its rivals."""
-        masked = logits.masked_fill(~self.rivals(batch.labels), -torch.inf)
+        """Each image's cross-entropy among the classes that compete for it."""
+        masked = logits.masked_fill(~self.class_mask(batch.labels), -torch.inf)
         return F.cross_entropy(masked, batch.labels, reduction="none")
 
     def cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:

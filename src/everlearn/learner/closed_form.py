@@ -16,9 +16,8 @@ from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout, Scenario
 from everlearn.core.state import pad_to
 from everlearn.learner.base import Learner, Losses, Setup
-from everlearn.learner.refusals import refuse_model_settings
 from everlearn.nn.cached import is_recording
-from everlearn.nn.config import ModelConfig
+from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.encoders.embedder import Embedder
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
 

@@ -8,7 +8,7 @@ from everlearn.learner.base import Losses
 from everlearn.learner.sgd import MemorySize, ReplayLearner, SgdLearner
 from everlearn.memory.ring import Ring
 from everlearn.memory.slots import Replay
-from everlearn.optim.flat import descend_flat, flat_gradient
+from everlearn.optim.flat import flat_gradient, unflatten
 from everlearn.optim.gradients import trainable
 
 
@@ -31,7 +31,7 @@ class ProjectingLearner(ReplayLearner):
         raise NotImplementedError
 
     def project(self, gradient: Tensor, references: list[Tensor]) -> Tensor:
-        """The direction to descend, given the stream's gradient and each group's."""
+        """The gradient to step along, given the stream's gradient and each group's."""
         raise NotImplementedError
 
     def observe(self, batch: Batch) -> Losses:
@@ -49,5 +49,5 @@ class ProjectingLearner(ReplayLearner):
             gradient = flat_gradient(loss, weights)
             if references:
                 gradient = self.project(gradient, references)
-            descend_flat(weights, gradient, self.config.lr)
+            self.optimizer.step(weights, unflatten(gradient, weights))
         return {"stream": loss.detach()}

@@ -14,8 +14,10 @@ from everlearn.data.augment import Augment
 from everlearn.learner.base import Learner, Losses, Setup
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.ring import Ring
+from everlearn.memory.slots import Slots
 from everlearn.nn.network import Network, evaluating
-from everlearn.optim.gradients import descend, gradients, trainable
+from everlearn.optim.gradients import trainable
+from everlearn.optim.optimizer import Optimizer
 
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 MemorySize = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -35,6 +37,7 @@ class SgdLearner(Learner):
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
         self.net = self.build_network()
+        self.optimizer = Optimizer(config.lr)
 
     def build_network(self) -> Network:
         return Network(self.setup.model, self.setup.image_size, self.setup.seed)
@@ -56,10 +59,8 @@ class SgdLearner(Learner):
         return range(1 if batch.phase == "pretrain" else self.config.updates)
 
     def step(self, losses: Losses) -> Losses:
-        """One SGD step on the sum of the losses. Returns their values."""
-        weights = trainable(self.net)
-        descend(weights, gradients(total(losses), weights), self.config.lr)
-        return detached(losses)
+        """One step on the sum of the losses. Returns their values."""
+        return self.optimizer.minimize(losses, trainable(self.net))
 
 
 class ReplayLearner(SgdLearner):
@@ -76,7 +77,7 @@ class ReplayLearner(SgdLearner):
         self.augment = Augment(setup.seed, setup.flip, config.augment)
         self.memory: Any = self.build_memory()
 
-    def build_memory(self) -> Ring | Reservoir:
+    def build_memory(self) -> Slots:
         raise NotImplementedError
 
     def ring(self, per_task: int, keeps_logits: bool = False) -> Ring:
@@ -93,7 +94,7 @@ class ReplayLearner(SgdLearner):
         return [self.augment(group.images) for group in groups]
 
     @torch.no_grad()
-    def teach(self, slots: Sequence[int]) -> Tensor:
+    def teacher_logits(self, slots: Sequence[int]) -> Tensor:
         """Targets for stored images, got as the student will get its own: augmented, training."""
         return self.net(self.augment(self.memory.read(slots).images))
 
@@ -101,12 +102,11 @@ class ReplayLearner(SgdLearner):
         """Keep the present logits for the first `classes` classes beside these stored images."""
         parts = math.ceil(len(slots) / _TARGET_BATCH)
         for part in range(parts):
-            self.memory.record(slots[part::parts], self.teach(slots[part::parts])[:, :classes])
+            some = slots[part::parts]
+            self.memory.record(some, self.teacher_logits(some)[:, :classes])
 
-
-def total(losses: Losses) -> Tensor:
-    return torch.stack(list(losses.values())).sum()
-
-
-def detached(losses: Losses) -> Losses:
-    return {name: loss.detach() for name, loss in losses.items()}
+    def record_task_targets(self, task: int) -> None:
+        """Record the targets of the images in a finished task's ring."""
+        # A blurry stream has already shown classes of later tasks, each with its own head.
+        known = self.layout.classes if self.multi_head else self.layout.outputs(task).stop
+        self.record_targets(self.memory.of_task(task), known)

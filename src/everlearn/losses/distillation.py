@@ -4,7 +4,17 @@ There is no factor for the temperature. Images whose mask is empty are left out 
 """
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
+
+from everlearn.core.settings import Settings
+
+
+class DistillationConfig(Settings):
+    distill_weight: NonNegativeFloat = 10.0
+    """Weight of the point-wise distillation loss; 0 turns it off."""
+    distill_temperature: PositiveFloat = 2.0
+    """Softmax temperature of the point-wise distillation loss."""
 
 
 def distillation(student: Tensor, teacher: Tensor, among: Tensor, temperature: float) -> Tensor:

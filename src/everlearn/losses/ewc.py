@@ -27,7 +27,7 @@ Region = tuple[EllipsisType | slice, ...]
 WHOLE: Region = (...,)
 
 
-class Anchors(nn.Module):
+class EwcPenalty(nn.Module):
     """EWC's penalty, or without `fisher` an L2 penalty, where F is 1.
 
     Pass the same weights, in the same order, to every call. Under EWC they may grow.
@@ -48,15 +48,15 @@ class Anchors(nn.Module):
                 pad_to(values, *weight.shape)
 
     @torch.no_grad()
-    def record(self, slopes: Gradients, images: int = 1) -> None:
+    def record(self, grads: Gradients, images: int = 1) -> None:
         """Add one sample to this task's F: the gradient of the mean loss of `images` images.
 
         Averaging n unrelated gradients divides their square by n, which is undone here.
         """
         self.samples.value += 1
-        for term, slope in self._beside(slopes) if self.fisher else ():
-            if slope is not None:
-                term.squares.addcmul_(slope, slope, value=images)
+        for term, grad in self._beside(grads) if self.fisher else ():
+            if grad is not None:
+                term.squares.addcmul_(grad, grad, value=images)
 
     @torch.no_grad()
     def consolidate(self, weights: Sequence[Tensor]) -> None:
@@ -77,7 +77,7 @@ class Anchors(nn.Module):
         self.tasks.value += 1
 
     @torch.no_grad()
-    def descend(
+    def step(
         self, weights: Sequence[Tensor], regions: Sequence[Region | None] | None = None
     ) -> None:
         """One SGD step on the penalty of each weight, or only of its region."""

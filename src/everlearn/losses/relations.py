@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from everlearn.core.layout import Layout
-from everlearn.core.seeding import Dice
+from everlearn.core.seeding import RandomStream
 from everlearn.core.settings import Settings
 from everlearn.core.state import Counter, Counters, pad_to, to_device
 from everlearn.memory.ring import Ring
@@ -60,7 +60,10 @@ class Relations(nn.Module):
         self.known_classes = Counter()
         # One entry for each anchor. The serial number shows whether it has been evicted since.
         self.tasks, self.slots, self.serials = Counters(), Counters(), Counters()
-        self.anchor_dice, self.pair_dice = Dice(seed, "anchors"), Dice(seed, "pairs")
+        self.anchor_dice, self.pair_dice = (
+            RandomStream(seed, "anchors"),
+            RandomStream(seed, "pairs"),
+        )
 
     def grow(self, layout: Layout, memory: Slots) -> None:
         self.layout = layout
@@ -68,7 +71,7 @@ class Relations(nn.Module):
             pad_to(self.teacher, len(memory.labels), layout.classes)
 
     def record_tasks(
-        self, memory: Ring, finished: int, teach: Callable[[Sequence[int]], Tensor]
+        self, memory: Ring, finished: int, teacher_logits: Callable[[Sequence[int]], Tensor]
     ) -> None:
         """Choose anchors in the rings of the first `finished` tasks: the same places in each."""
         places = torch.randperm(memory.per_task, generator=self.anchor_dice.roll()).tolist()
@@ -77,14 +80,14 @@ class Relations(nn.Module):
             filled = memory.of_task(task)
             usable = [filled[place] for place in places if place < len(filled)]
             anchors.append(usable[: self.config.relation_samples])
-        self.record(memory, anchors, self.layout.outputs(finished - 1).stop, teach)
+        self.record(memory, anchors, self.layout.outputs(finished - 1).stop, teacher_logits)
 
     def record(
         self,
         memory: Slots,
         anchors: list[list[int]],
         known_classes: int,
-        teach: Callable[[Sequence[int]], Tensor],
+        teacher_logits: Callable[[Sequence[int]], Tensor],
     ) -> None:
         """Make the present network the teacher. `anchors` lists the slots of each task."""
         if not self.config.relation_weight or len(anchors) < 2:
@@ -94,7 +97,7 @@ class Relations(nn.Module):
         self.slots.values = [slot for slots in anchors for slot in slots]
         self.serials.values = [memory.serials.values[slot] for slot in self.slots.values]
         for slots in filter(None, anchors):
-            self.teacher[slots] = teach(slots).to(self.teacher.dtype)
+            self.teacher[slots] = teacher_logits(slots).to(self.teacher.dtype)
 
     def draw(self, memory: Slots) -> Draw:
         anchors: dict[int, list[int]] = {}
@@ -153,6 +156,6 @@ def relate(rows: Tensor, columns: Tensor, metric: Metric) -> Tensor:
     if metric == "l2":
         return torch.linalg.vector_norm(rows[:, None] - columns, dim=2)
     cosines = F.normalize(rows) @ F.normalize(columns).T
-    if metric == "arccos":  # whose slope is infinite at ±1
+    if metric == "arccos":  # whose gradient is infinite at ±1
         return 1 - cosines.clamp(-1 + 1e-6, 1 - 1e-6).arccos() / math.pi
     return cosines

@@ -4,23 +4,18 @@ import torch
 from torch import Tensor
 
 from everlearn.core.batch import Batch
-from everlearn.core.layout import Layout
-from everlearn.core.seeding import Dice
+from everlearn.core.seeding import RandomStream
 from everlearn.core.state import Counter
-from everlearn.memory.slots import Replay, Slots
+from everlearn.memory.slots import Slots
 
 
 class Reservoir(Slots):
     def __init__(
         self, capacity: int, image_size: int, seed: int, keeps_logits: bool = False
     ) -> None:
-        super().__init__(image_size, seed, keeps_logits)
-        self.capacity = capacity
+        super().__init__(capacity, image_size, seed, keeps_logits)
         self.seen = Counter()
-        self.eviction = Dice(seed, "eviction")
-
-    def grow(self, layout: Layout) -> None:
-        self.allocate(self.capacity, layout)
+        self.eviction = RandomStream(seed, "eviction")
 
     def add(self, batch: Batch, logits: Tensor | None = None) -> list[int]:
         """Offer each image a place, and return the slots that the batch took."""
@@ -37,6 +32,3 @@ class Reservoir(Slots):
                 rows[slot] = row
         self.write(rows, batch, logits)
         return list(rows)
-
-    def sample(self, count: int) -> Replay:
-        return self.draw(count, range(min(self.seen.value, self.capacity)))

@@ -1,31 +1,34 @@
 """The latest images of each task, first in, first out."""
 
+from torch import Tensor
+
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counters
-from everlearn.memory.slots import Replay, Slots
+from everlearn.memory.slots import Slots
 
 
 class Ring(Slots):
     def __init__(
         self, per_task: int, image_size: int, seed: int, keeps_logits: bool = False
     ) -> None:
-        super().__init__(image_size, seed, keeps_logits)
+        super().__init__(0, image_size, seed, keeps_logits)
         self.per_task = per_task
         self.seen = Counters()
 
     def grow(self, layout: Layout) -> None:
-        self.allocate(layout.tasks * self.per_task, layout)
+        self.capacity = layout.tasks * self.per_task
+        super().grow(layout)
         self.seen.pad(layout.tasks)
 
-    def add(self, batch: Batch) -> list[int]:
+    def add(self, batch: Batch, logits: Tensor | None = None) -> list[int]:
         """Store the batch in its task's ring, and return the slots that it took."""
         assert batch.task is not None, "a ring needs task boundaries"
         if batch.epoch or not self.per_task:
             return []
         first, seen = batch.task * self.per_task, self.seen.values[batch.task]
         rows = {first + (seen + row) % self.per_task: row for row in range(len(batch))}
-        self.write(rows, batch)
+        self.write(rows, batch, logits)
         self.seen.values[batch.task] += len(batch)
         return list(rows)
 
@@ -35,6 +38,3 @@ class Ring(Slots):
     def before(self, task: int | None) -> list[int]:
         """The filled slots of the tasks before `task`, or of every task."""
         return self.filled(0, None if task is None else task * self.per_task)
-
-    def sample(self, count: int, before: int | None = None) -> Replay:
-        return self.draw(count, self.before(before))

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.core.seeding import Dice
-from everlearn.memory.slots import Replay, Slots
+from everlearn.core.seeding import RandomStream
+from everlearn.memory.slots import Slots
 
 
 class Scored(Slots):
@@ -15,14 +15,10 @@ class Scored(Slots):
     scores: Tensor
 
     def __init__(self, capacity: int, image_size: int, seed: int) -> None:
-        super().__init__(image_size, seed)
-        self.capacity = capacity
+        super().__init__(capacity, image_size, seed, keeps_logits=False)
         self.register_buffer("scores", torch.zeros(capacity))
-        self.eviction = Dice(seed, "eviction")
+        self.eviction = RandomStream(seed, "eviction")
         self.grow(Layout())
-
-    def grow(self, layout: Layout) -> None:
-        self.allocate(self.capacity, layout)
 
     @property
     def room(self) -> int:
@@ -35,9 +31,6 @@ class Scored(Slots):
         if len(free) < len(batch) and self.capacity:
             batch, scores = batch[len(free) :], scores[len(free) :]
             self._put(self._winners(scores.cpu()), batch, scores)
-
-    def sample(self, count: int) -> Replay:
-        return self.draw(count, self.filled())
 
     def _winners(self, challengers: Tensor) -> dict[int, int]:
         """The slots that are lost, and to which challenger."""

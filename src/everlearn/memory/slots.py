@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.core.seeding import Dice
+from everlearn.core.seeding import RandomStream
 from everlearn.core.state import Counter, Counters, pad_to, to_device
 
 
@@ -38,26 +38,30 @@ class Slots(nn.Module):
     logits: Tensor
     recorded_classes: Tensor
 
-    def __init__(self, image_size: int, seed: int, keeps_logits: bool = False) -> None:
+    def __init__(self, capacity: int, image_size: int, seed: int, keeps_logits: bool) -> None:
         super().__init__()
-        self.keeps_logits = keeps_logits
+        self.capacity, self.keeps_logits = capacity, keeps_logits
         self.register_buffer("images", torch.zeros(0, 3, image_size, image_size, dtype=torch.uint8))
         self.register_buffer("labels", torch.zeros(0, dtype=torch.int64))
         self.register_buffer("logits", torch.zeros(0, 0))
         self.register_buffer("recorded_classes", torch.zeros(0, dtype=torch.int64))
         self.writes = Counter()
         self.serials = Counters()  # which write filled each slot; 0 while it is empty
-        self.dice = Dice(seed, "replay")
+        self.dice = RandomStream(seed, "replay")
 
-    def allocate(self, capacity: int, layout: Layout) -> None:
+    def grow(self, layout: Layout) -> None:
         for column in (self.images, self.labels, self.recorded_classes):
-            pad_to(column, capacity)
-        pad_to(self.logits, capacity, layout.classes if self.keeps_logits else 0)
-        self.serials.pad(capacity)
+            pad_to(column, self.capacity)
+        pad_to(self.logits, self.capacity, layout.classes if self.keeps_logits else 0)
+        self.serials.pad(self.capacity)
 
     def filled(self, start: int = 0, stop: int | None = None) -> list[int]:
         serials = self.serials.values[start:stop]
         return [slot for slot, serial in enumerate(serials, start) if serial]
+
+    def before(self, task: int | None) -> list[int]:
+        assert task is None, "only a ring knows the tasks of its images"
+        return self.filled()
 
     def __len__(self) -> int:
         return len(self.filled())
@@ -93,6 +97,10 @@ class Slots(nn.Module):
         """Up to `count` of these slots, without replacement. It may be empty."""
         picks = torch.randperm(len(slots), generator=self.dice.roll())[:count]
         return self.read([slots[pick] for pick in picks.tolist()])
+
+    def sample(self, count: int, before: int | None = None) -> Replay:
+        """Up to `count` stored images. A ring can leave out the tasks from `before` on."""
+        return self.draw(count, self.before(before))
 
     def _index(self, slots: Sequence[int]) -> Tensor:
         return to_device(torch.tensor(slots, dtype=torch.int64), self.images.device)

@@ -6,8 +6,7 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
 from everlearn.learner.sgd import MemorySize, ReplayLearner
-from everlearn.memory.reservoir import Reservoir
-from everlearn.memory.ring import Ring
+from everlearn.memory.slots import Slots
 from everlearn.methods.registry import register
 
 
@@ -20,7 +19,7 @@ class Er(ReplayLearner):
         memory_size: MemorySize = 1000
         """Images kept in all, in a reservoir."""
 
-    def build_memory(self) -> Ring | Reservoir:
+    def build_memory(self) -> Slots:
         return self.reservoir(self.config.memory_size)
 
     def observe(self, batch: Batch) -> Losses:

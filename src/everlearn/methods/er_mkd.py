@@ -7,16 +7,16 @@ from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.data.distort import Distort
+from everlearn.data.strong_augment import StrongAugment
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.sgd import Rate, detached, total
+from everlearn.learner.sgd import Rate
 from everlearn.losses.distillation import divergence
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
 from everlearn.nn.teacher import MeanTeacher
-from everlearn.optim.adam import Adam
-from everlearn.optim.gradients import gradients, trainable
+from everlearn.optim.gradients import trainable
+from everlearn.optim.optimizer import Adam
 
 
 @register("er-mkd")
@@ -39,7 +39,7 @@ class ErMkd(Er):
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.augment = Distort(setup.seed, setup.flip, config.augment)
+        self.augment = StrongAugment(setup.seed, setup.flip, config.augment)
         self.teacher = MeanTeacher(config.teacher_rate)
         self.adam = Adam(config.lr)
         self.grow(self.layout)  # so that the teacher can answer before any class is known
@@ -59,8 +59,8 @@ class ErMkd(Er):
             with torch.no_grad():
                 targets = self.teacher(self.net, distorted)
             views = self.net.forward_groups(distorted, images)
-            rivals = self.rivals(joined.labels)
-            first, second = (divergence(logits, targets, rivals, temperature) for logits in views)
+            mask = self.class_mask(joined.labels)
+            first, second = (divergence(logits, targets, mask, temperature) for logits in views)
             losses = self.step(
                 {
                     "labels": self.cross_entropy(views[0], joined),
@@ -70,10 +70,9 @@ class ErMkd(Er):
         return losses
 
     def step(self, losses: Losses) -> Losses:
-        weights = trainable(self.net)
-        self.adam.descend(weights, gradients(total(losses), weights))
+        losses = self.adam.minimize(losses, trainable(self.net))
         self.teacher.follow(self.net)
-        return detached(losses)
+        return losses
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         with evaluating(self.net):

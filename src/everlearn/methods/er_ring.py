@@ -52,4 +52,4 @@ class ErRing(ReplayLearner):
         return losses
 
     def end_task(self, task: int) -> None:
-        self.relations.record_tasks(self.memory, task + 1, self.teach)
+        self.relations.record_tasks(self.memory, task + 1, self.teacher_logits)

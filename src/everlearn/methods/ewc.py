@@ -6,10 +6,10 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import WITH_BOUNDARIES, Layout
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import Rate, SgdLearner
-from everlearn.losses.ewc import Anchors, Strength
+from everlearn.losses.ewc import EwcPenalty, Strength
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
-from everlearn.optim.gradients import descend, gradients, trainable
+from everlearn.optim.gradients import gradients, trainable
 
 
 @register("ewc")
@@ -27,7 +27,7 @@ class Ewc(SgdLearner):
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.anchors = Anchors(config.ewc_weight, config.lr)
+        self.anchors = EwcPenalty(config.ewc_weight, config.lr)
 
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
@@ -40,9 +40,9 @@ class Ewc(SgdLearner):
         stream = self.net.encode(batch.images)
         for _ in self.updates(batch):
             loss = self.cross_entropy(self.net(stream), batch)
-            slopes = gradients(loss, weights)
-            self.anchors.descend(weights)
-            descend(weights, slopes, self.config.lr)
+            grads = gradients(loss, weights)
+            self.anchors.step(weights)
+            self.optimizer.step(weights, grads)
         return {"stream": loss.detach(), "penalty": self.anchors.penalty(weights)}
 
     def end_task(self, task: int) -> None:

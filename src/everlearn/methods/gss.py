@@ -1,7 +1,5 @@
 """Aljundi et al., "Gradient based sample selection for online continual learning", 2019."""
 
-from typing import Any
-
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -32,7 +30,7 @@ class Gss(ReplayLearner):
         comparisons: PositiveInt = 10
         """Groups of 10 stored images whose gradients a new image's is compared with."""
 
-    def build_memory(self) -> Any:
+    def build_memory(self) -> Scored:
         return Scored(self.config.memory_size, self.setup.image_size, self.setup.seed)
 
     def observe(self, batch: Batch) -> Losses:

@@ -8,7 +8,7 @@ from everlearn.learner.base import Losses
 from everlearn.learner.sgd import Rate
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
-from everlearn.optim.snapshots import keeping
+from everlearn.optim.rollback import rollback
 
 
 @register("mer")
@@ -23,5 +23,5 @@ class Mer(Er):
         """The share of each batch's change of weights that is kept (γ)."""
 
     def rehearse(self, batch: Batch) -> Losses:
-        with keeping(self.config.meta_lr, self.net):
+        with rollback(self.net, keep=self.config.meta_lr):
             return super().rehearse(batch)

@@ -11,12 +11,11 @@ from everlearn.core.errors import InputError
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import MemorySize
-from everlearn.memory.reservoir import Reservoir
-from everlearn.memory.ring import Ring
+from everlearn.memory.slots import Slots
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
-from everlearn.optim.gradients import Gradients, descend, gradients, trainable
-from everlearn.optim.snapshots import keeping
+from everlearn.optim.gradients import Gradients, gradients, trainable
+from everlearn.optim.rollback import rollback
 
 
 @register("mir")
@@ -43,7 +42,7 @@ class Mir(Er):
         super().__init__(config, setup)
         self.writes_before_task = Counter()
 
-    def build_memory(self) -> Ring | Reservoir:
+    def build_memory(self) -> Slots:
         if self.config.memory_per_task is None:
             return super().build_memory()
         if self.setup.scenario == "task-free":
@@ -55,24 +54,24 @@ class Mir(Er):
         slots = self.memory.filled() if batch.task is None else self._slots_of_earlier_tasks()
         for _ in self.updates(batch):
             stream_loss = self.cross_entropy(self.net(stream), batch)
-            slopes = gradients(stream_loss, weights)
+            grads = gradients(stream_loss, weights)
             drawn = self.memory.draw(self.config.candidates, slots)
-            past = self.most_interfered(replace(drawn, images=self.augment(drawn.images)), slopes)
+            past = self.most_interfered(replace(drawn, images=self.augment(drawn.images)), grads)
             # Both gradients are taken at the same weights, so this is one step on their sum.
             losses = self.step({"replay": self.cross_entropy(self.net(past.images), past)})
-            descend(weights, slopes, self.config.lr)
+            self.optimizer.step(weights, grads)
         return {"stream": stream_loss.detach(), **losses}
 
     @torch.no_grad()
-    def most_interfered(self, candidates: Batch, slopes: Gradients) -> Batch:
-        """The candidates whose loss would rise most after a step down `slopes`."""
+    def most_interfered(self, candidates: Batch, grads: Gradients) -> Batch:
+        """The candidates whose loss would rise most after a step down `grads`."""
         if len(candidates) <= self.config.replay_size:
             return candidates
         images = self.net.encode(candidates.images)
-        with keeping(0, self.net):
+        with rollback(self.net):
             before = self.image_losses(self.net(images), candidates)
-        with keeping(0, self.net):
-            descend(trainable(self.net), slopes, self.config.lr)
+        with rollback(self.net):
+            self.optimizer.step(trainable(self.net), grads)
             after = self.image_losses(self.net(images), candidates)
         return candidates[(after - before).topk(self.config.replay_size).indices]
 

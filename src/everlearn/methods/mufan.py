@@ -14,16 +14,23 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.soft_targets import ReservoirConfig, SoftTargetLearner
+from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.losses.distillation import DistillationConfig, distillation
 from everlearn.losses.relations import RelationConfig, Relations
+from everlearn.memory.slots import Slots
 from everlearn.methods.registry import register
 
 
 @register("mufan")
-class Mufan(SoftTargetLearner):
+class Mufan(ReplayLearner):
     """Replay and two distillation losses, on multi-scale features from a frozen encoder."""
 
-    class Config(RelationConfig, ReservoirConfig, SoftTargetLearner.Config):
+    class Config(RelationConfig, DistillationConfig, ReplayLearner.Config):
+        updates: PositiveInt = 2
+        memory_per_task: MemorySize = 50
+        """Images kept of each task."""
+        memory_size: MemorySize = 1000
+        """Task-free only: images kept in all, in a reservoir."""
         replay_size: NonNegativeInt = 50
         classes_per_task: PositiveInt = 5
         """Task-free only: this many classes in memory count as one task (the criterion S)."""
@@ -38,6 +45,11 @@ class Mufan(SoftTargetLearner):
         self.relations = Relations(config, setup.seed, self.multi_head)
         self.most_classes = Counter()
 
+    def build_memory(self) -> Slots:
+        if self.setup.scenario == "task-free":
+            return self.reservoir(self.config.memory_size, keeps_logits=True)
+        return self.ring(self.config.memory_per_task, keeps_logits=True)
+
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
         self.relations.grow(layout, self.memory)
@@ -46,24 +58,27 @@ class Mufan(SoftTargetLearner):
         written = self.memory.add(batch)
         if batch.task is None:
             self._record_if_classes_rose(written)
-        stream = self.net.encode(batch.images)
+        config, stream = self.config, self.net.encode(batch.images)
         for _ in self.updates(batch):
-            past = self.memory.draw(self.config.replay_size, self.replayable(batch))
+            past = self.memory.sample(config.replay_size, before=batch.task)
             pairs = self.relations.draw(self.memory)
             views = self.views(past, *map(self.memory.read, pairs.anchors.values()))
             new_logits, past_logits, *anchor_logits = self.net.forward_groups(stream, *views)
+            mask = past.recorded & self.class_mask(past.labels)
+            drift = distillation(past_logits, past.logits, mask, config.distill_temperature)
             losses = self.step(
                 {
                     "stream": self.cross_entropy(new_logits, batch),
-                    **self.replay_losses(past_logits, past),
+                    "replay": self.cross_entropy(past_logits, past),
+                    "distill": config.distill_weight * drift,
                     "relation": self.relations.loss(pairs, anchor_logits),
                 }
             )
         return losses
 
     def end_task(self, task: int) -> None:
-        super().end_task(task)
-        self.relations.record_tasks(self.memory, task + 1, self.teach)
+        self.record_task_targets(task)
+        self.relations.record_tasks(self.memory, task + 1, self.teacher_logits)
 
     def _record_if_classes_rose(self, written: list[int]) -> None:
         """Appendix F: a new class in memory stands in for the end of a task."""
@@ -78,7 +93,9 @@ class Mufan(SoftTargetLearner):
         learned = [filled[index] for index in order if filled[index] not in written]
         known = 1 + max((labels[slot] for slot in learned), default=-1)
         self.record_targets(learned, known)
-        self.relations.record(self.memory, self._pseudo_tasks(learned, labels), known, self.teach)
+        self.relations.record(
+            self.memory, self._pseudo_tasks(learned, labels), known, self.teacher_logits
+        )
 
     def _pseudo_tasks(self, slots: list[int], labels: list[int]) -> list[list[int]]:
         """Anchors for each run of S classes (eq. 11), shared evenly between its classes."""

@@ -1,9 +1,11 @@
 """The settings under `model`, and how networks are executed."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from everlearn.core.errors import InputError
 from everlearn.core.settings import Settings
 
 NormName = Literal["bn", "brn", "rbn", "in", "gn", "ln", "sn", "cn", "spn", "bn+in", "bn+ln"]
@@ -62,3 +64,10 @@ class ModelConfig(Settings):
             if self.encoder is None and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"model.{key} has no effect without model.encoder. Set both.")
         return self
+
+
+def refuse_model_settings(name: str, model: ModelConfig, keys: Iterable[str], why: str) -> None:
+    """Raise if any of these settings, which the method would ignore, differs from its default."""
+    for key in keys:
+        if (value := getattr(model, key)) != ModelConfig.model_fields[key].default:
+            raise InputError(f"{name} cannot use model.{key}={value!r}: {why}. Leave it unset.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from everlearn.optim.gradients import descend, gradients
+from everlearn.optim.gradients import gradients
 
 _CHUNK = 2**18  # bounds the double-precision copy
 
@@ -13,14 +13,14 @@ _CHUNK = 2**18  # bounds the double-precision copy
 def flat_gradient(loss: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """Zero where the loss does not depend on a weight, so that all vectors line up."""
     pairs = zip(weights, gradients(loss, weights), strict=True)
-    slopes = [torch.zeros_like(weight) if slope is None else slope for weight, slope in pairs]
-    return torch.cat([slope.flatten() for slope in slopes])
+    grads = [torch.zeros_like(weight) if grad is None else grad for weight, grad in pairs]
+    return torch.cat([grad.flatten() for grad in grads])
 
 
-def descend_flat(weights: Sequence[Tensor], vector: Tensor, rate: float) -> None:
-    """One step of plain SGD along a vector laid out as `flat_gradient`'s."""
+def unflatten(vector: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    """The gradient of each weight, from a vector laid out as `flat_gradient`'s."""
     pairs = zip(weights, vector.split([weight.numel() for weight in weights]), strict=True)
-    descend(weights, [part.view_as(weight) for weight, part in pairs], rate)
+    return [part.view_as(weight) for weight, part in pairs]
 
 
 def inner_products(vectors: Sequence[Tensor]) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+Losses = dict[str, Tensor]
 Gradients = Sequence[Tensor | None]
 
 
@@ -18,9 +19,9 @@ def gradients(loss: Tensor, weights: Sequence[Tensor], retain_graph: bool = Fals
         return torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
 
 
-@torch.no_grad()
-def descend(weights: Sequence[Tensor], slopes: Gradients, rate: float) -> None:
-    """One step of plain SGD. A weight without a gradient is not touched."""
-    for weight, slope in zip(weights, slopes, strict=True):
-        if slope is not None:
-            weight.add_(slope, alpha=-rate)
+def total(losses: Losses) -> Tensor:
+    return torch.stack(list(losses.values())).sum()
+
+
+def detached(losses: Losses) -> Losses:
+    return {name: loss.detach() for name, loss in losses.items()}

@@ -74,7 +74,7 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, batches: int, fo
     if escaped := list(_escaped_tensors(learner)):
         raise _breach(learner, f"these tensors are not in state_dict: {', '.join(escaped)}")
     if not torch.equal(global_randomness, torch.get_rng_state()):
-        raise _breach(learner, "it draws from PyTorch's global generator; use a Dice")
+        raise _breach(learner, "it draws from PyTorch's global generator; use a RandomStream")
     with ProcessPoolExecutor(1, _fresh_processes()) as pool:
         job = (kind, config, setup, saved_layout, batches, slice(stop, resume_to), saved, resumed)
         pool.submit(_resume, *job, torch.get_num_threads(), current_engine()).result()

@@ -11,23 +11,23 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout, Scenario
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.per_task import PerTaskLearner
-from everlearn.learner.refusals import refuse_model_settings
-from everlearn.learner.sgd import MemorySize, Rate, detached, total
-from everlearn.learner.soft_targets import SoftTargetLearner
+from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
+from everlearn.losses.distillation import DistillationConfig, distillation
 from everlearn.memory.held_out import HeldOut
 from everlearn.memory.ring import Ring
 from everlearn.methods.ctn.network import ContextualNetwork
 from everlearn.methods.registry import register
-from everlearn.nn.config import ModelConfig
+from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.network import Images
-from everlearn.optim.gradients import descend, gradients, trainable
+from everlearn.optim.gradients import trainable
+from everlearn.optim.optimizer import Optimizer
 
 
 @register("ctn")
-class Ctn(PerTaskLearner, SoftTargetLearner):
+class Ctn(PerTaskLearner, ReplayLearner):
     """Replay and distillation, with a task controller that learns on held-out images."""
 
-    class Config(SoftTargetLearner.Config):
+    class Config(DistillationConfig, ReplayLearner.Config):
         lr: Rate = 0.01
         """Learning rate of the base network, in the inner steps."""
         updates: PositiveInt = 2
@@ -53,6 +53,7 @@ class Ctn(PerTaskLearner, SoftTargetLearner):
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.semantic = HeldOut(config.semantic_per_task, setup.image_size, setup.seed)
+        self.outer_optimizer = Optimizer(config.outer_lr)
 
     @classmethod
     def require(cls, scenario: Scenario, model: ModelConfig) -> None:
@@ -83,15 +84,18 @@ class Ctn(PerTaskLearner, SoftTargetLearner):
 
     def inner_step(self, stream: Images, batch: Batch) -> Losses:
         """The base network learns from the stream and the episodic memory."""
-        config, weights = self.config, trainable(self.net.base)
+        config = self.config
         past = self.memory.sample(config.replay_size, before=batch.task)
         new_maps, past_maps = self.net.last_maps(stream, *self.views(past))
+        logits, past_logits = self.logits(new_maps, batch), self.logits(past_maps, past)
+        mask = past.recorded & self.class_mask(past.labels)
+        drift = distillation(past_logits, past.logits, mask, config.distill_temperature)
         losses = {
-            "stream": self.cross_entropy(self.logits(new_maps, batch), batch),
-            **self.replay_losses(self.logits(past_maps, past), past),
+            "stream": self.cross_entropy(logits, batch),
+            "replay": self.cross_entropy(past_logits, past),
+            "distill": config.distill_weight * drift,
         }
-        descend(weights, gradients(total(losses), weights), config.lr)
-        return detached(losses)
+        return self.optimizer.minimize(losses, trainable(self.net.base))
 
     def outer_step(self) -> Losses:
         """The controller learns from the semantic memory, which the base network has not seen."""
@@ -101,12 +105,15 @@ class Ctn(PerTaskLearner, SoftTargetLearner):
         with torch.no_grad():
             (maps,) = self.net.last_maps(held.images)
         loss = self.cross_entropy(self.logits(maps, held), held)
-        slopes = torch.autograd.grad(loss / self.config.rounds, weights)
-        descend(weights, [slope.clamp(-1, 1) for slope in slopes], self.config.outer_lr)
+        grads = torch.autograd.grad(loss / self.config.rounds, weights)
+        self.outer_optimizer.step(weights, [grad.clamp(-1, 1) for grad in grads])
         return {"semantic": loss.detach()}
 
+    def end_task(self, task: int) -> None:
+        self.record_task_targets(task)
+
     @torch.no_grad()
-    def teach(self, slots: Sequence[int]) -> Tensor:
+    def teacher_logits(self, slots: Sequence[int]) -> Tensor:
         stored = self.memory.read(slots)
         (maps,) = self.net.last_maps(*self.views(stored))
         return self.logits(maps, stored)

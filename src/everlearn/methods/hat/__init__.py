@@ -10,12 +10,11 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Scenario
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.per_task import PerTaskLearner
-from everlearn.learner.refusals import refuse_model_settings
-from everlearn.learner.sgd import Rate, detached, total
+from everlearn.learner.sgd import Rate
 from everlearn.methods.hat.network import GatedNetwork
 from everlearn.methods.registry import register
-from everlearn.nn.config import ModelConfig
-from everlearn.optim.gradients import descend, trainable
+from everlearn.nn.config import ModelConfig, refuse_model_settings
+from everlearn.optim.gradients import detached, total, trainable
 
 EMBEDDING_LIMIT = 6
 
@@ -76,7 +75,7 @@ class Hat(PerTaskLearner):
             *(1 for _ in net.head.parameters()),
         ]
         pairs = zip(torch.autograd.grad(loss, weights), factors, strict=True)
-        descend(weights, [gradient * factor for gradient, factor in pairs], self.config.lr)
+        self.optimizer.step(weights, [grad * factor for grad, factor in pairs])
         net.embeddings.detach().clamp_(-EMBEDDING_LIMIT, EMBEDDING_LIMIT)
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from everlearn.core import flops
-from everlearn.core.seeding import Dice, generator, seeded
+from everlearn.core.seeding import RandomStream, generator, seeded
 from everlearn.core.state import append, to_device
 from everlearn.nn.head import Head
 from everlearn.nn.network import standardise
@@ -46,7 +46,7 @@ class GatedNetwork(nn.Module):
             self.layers = nn.ModuleList(_layers(self.units, image_size))
         self.head = Head(self.units[-1], seed)
         self.embeddings = nn.Parameter(torch.empty(0, sum(self.units)))
-        self.dice = Dice(seed, "dropout")
+        self.dice = RandomStream(seed, "dropout")
 
     def grow(self, classes: int) -> None:
         self.head.grow(classes)

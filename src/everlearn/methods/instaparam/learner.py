@@ -12,20 +12,20 @@ from everlearn.core.engine import current_engine
 from everlearn.core.errors import InputError
 from everlearn.core.flops import counting
 from everlearn.core.layout import WITH_TASK_AT_TEST, Layout, Scenario
-from everlearn.core.seeding import Dice
+from everlearn.core.seeding import RandomStream
 from everlearn.core.state import Counters, to_device
 from everlearn.learner.base import Learner, Losses, Setup
-from everlearn.learner.refusals import refuse_model_settings
-from everlearn.losses.ewc import Anchors
+from everlearn.losses.ewc import EwcPenalty
 from everlearn.methods.instaparam import policy
 from everlearn.methods.instaparam.graph import LAYERS, MakeLayer, MetaGraph, completed, norm_maker
 from everlearn.methods.instaparam.layers import BlockLayer, SuperkernelLayer
 from everlearn.methods.instaparam.routers import LearnedRouter, Proposal, RandomRouter
 from everlearn.methods.instaparam.settings import FullConfig, SingleConfig
 from everlearn.methods.registry import register
-from everlearn.nn.config import ModelConfig
+from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.network import evaluating
-from everlearn.optim.gradients import descend, gradients, trainable
+from everlearn.optim.gradients import gradients, trainable
+from everlearn.optim.optimizer import Optimizer
 
 
 class RoutedLearner(Learner):
@@ -45,10 +45,11 @@ class RoutedLearner(Learner):
             if config.routing == "controller"
             else RandomRouter(config, options, setup.seed)
         )
-        strengths = {"ewc": config.ewc_weight, "l2": config.l2_weight, "off": 0}
-        self.anchors = Anchors(strengths[config.penalty], config.lr, fisher=config.penalty == "ewc")
+        strength = {"ewc": config.ewc_weight, "l2": config.l2_weight, "off": 0}[config.penalty]
+        self.anchors = EwcPenalty(strength, config.lr, fisher=config.penalty == "ewc")
         self.anchors.grow(self.graph.body())
-        self.drop_dice = Dice(setup.seed, "drop-path")
+        self.optimizer = Optimizer(config.lr)
+        self.drop_dice = RandomStream(setup.seed, "drop-path")
         self.only_pretrained = Counters()
 
     @classmethod
@@ -102,9 +103,7 @@ class RoutedLearner(Learner):
         keep = policy.keep_chance(batch.progress or 0, self.config.drop_path)
         paths = torch.rand(len(batch), *self.path_shape, generator=self.drop_dice.roll()) < keep
         loss = self.cross_entropy(self.graph(self.graph.stem(maps), paths), batch)
-        weights = trainable(self.graph)
-        descend(weights, gradients(loss, weights), self.config.lr)
-        return {"stream": loss.detach()}
+        return self.optimizer.minimize({"stream": loss}, trainable(self.graph))
 
     def _train_jointly(self, maps: Tensor, batch: Batch, first: bool) -> Losses:
         stem = self.graph.stem(maps)
@@ -128,11 +127,11 @@ class RoutedLearner(Learner):
         body = self.graph.body()
         weights = [*body, *self.graph.head.parameters()]
         loss = self.cross_entropy(logits, batch)
-        slopes = gradients(loss, weights)
+        grads = gradients(loss, weights)
         if first:
-            self.anchors.record(slopes[: len(body)], len(batch))
-        self.anchors.descend(body, self.graph.regions(body, paths))
-        descend(weights, slopes, self.config.lr)
+            self.anchors.record(grads[: len(body)], len(batch))
+        self.anchors.step(body, self.graph.regions(body, paths))
+        self.optimizer.step(weights, grads)
         return {"stream": loss.detach()}
 
     @torch.no_grad()
@@ -157,7 +156,7 @@ class RoutedLearner(Learner):
         return advantage.index_copy(0, rows, gain)
 
     def _reward(self, logits: Tensor, paths: Tensor, labels: Tensor) -> Tensor:
-        answers = logits.masked_fill(~self.rivals(labels), -torch.inf).argmax(1)
+        answers = logits.masked_fill(~self.class_mask(labels), -torch.inf).argmax(1)
         return policy.reward(answers == labels, to_device(paths, logits.device))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from everlearn.core.seeding import Dice, generator, seeded
+from everlearn.core.seeding import RandomStream, generator, seeded
 from everlearn.core.state import Counters, to_device
 from everlearn.methods.instaparam import policy
 from everlearn.methods.instaparam.controller import Controller
@@ -15,8 +15,8 @@ from everlearn.methods.instaparam.graph import LAYERS, completed
 from everlearn.methods.instaparam.layers import MakeNorm
 from everlearn.methods.instaparam.settings import SharedConfig
 from everlearn.nn.network import evaluating
-from everlearn.optim.adam import Adam
-from everlearn.optim.gradients import gradients, trainable
+from everlearn.optim.gradients import trainable
+from everlearn.optim.optimizer import Adam
 
 
 class Proposal(NamedTuple):
@@ -40,7 +40,7 @@ class LearnedRouter(nn.Module):
         self.adam.grow(trainable(self.controller))
         self.copies = nn.ModuleList()
         self.stored = Counters()
-        self.dice = Dice(seed, "paths")
+        self.dice = RandomStream(seed, "paths")
         self.register_buffer("history", torch.zeros(LAYERS, options, dtype=torch.int64))
         self.register_buffer("recent", torch.zeros_like(self.history))
 
@@ -69,9 +69,7 @@ class LearnedRouter(nn.Module):
         """One step towards the drawn paths that earned more than the greedy ones."""
         drawn = to_device(proposal.drawn, advantage.device)
         loss = policy.policy_loss(proposal.chances, drawn, advantage, self.config.entropy_weight)
-        weights = trainable(self.controller)
-        self.adam.descend(weights, gradients(loss, weights))
-        return loss.detach()
+        return self.adam.minimize({"policy": loss}, trainable(self.controller))["policy"]
 
     def count(self, paths: Tensor) -> None:
         self.recent += to_device(completed(paths).sum(0), self.recent.device)
@@ -90,7 +88,7 @@ class RandomRouter(nn.Module):
         super().__init__()
         self.share, self.per_task = config.random_share, config.routing == "random-per-task"
         self.shape, self.seed = (LAYERS, options), seed
-        self.dice = Dice(seed, "paths")
+        self.dice = RandomStream(seed, "paths")
 
     def forward(self, images: Tensor, task: int | None) -> Tensor:
         """A prediction must be repeatable, so an image's own pixels seed its path."""

@@ -11,15 +11,14 @@ from everlearn.core.layout import WITH_BOUNDARIES, Layout, Scenario
 from everlearn.core.seeding import generator
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.refusals import refuse_model_settings
-from everlearn.learner.sgd import Rate, SgdLearner, detached, total
+from everlearn.learner.sgd import Rate, SgdLearner
 from everlearn.losses.distillation import divergence
 from everlearn.methods.registry import register
 from everlearn.methods.rpsnet.network import LAYERS, Path, PathNetwork
-from everlearn.nn.config import ModelConfig
+from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.network import evaluating
-from everlearn.optim.adam import Adam
-from everlearn.optim.gradients import gradients, trainable
+from everlearn.optim.gradients import trainable
+from everlearn.optim.optimizer import Adam
 
 
 @register("rpsnet")
@@ -101,13 +100,13 @@ class RpsNet(SgdLearner):
                     "stream": self.cross_entropy(logits, batch),
                     "distill": self.drift(logits, teacher),
                 }
-                self.adam_step(total(losses), trainable(*self.net.free_modules(path), head))
-            results.append(detached(losses))
+                losses = self.adam.minimize(losses, trainable(*self.net.free_modules(path), head))
+            results.append(losses)
         self.task_images.value += len(batch)
         return {name: torch.stack([each[name] for each in results]).mean() for name in losses}
 
     def correct(self, logits: Tensor, batch: Batch) -> Tensor:
-        guesses = logits.masked_fill(~self.rivals(batch.labels), -torch.inf).argmax(1)
+        guesses = logits.masked_fill(~self.class_mask(batch.labels), -torch.inf).argmax(1)
         return (guesses == batch.labels).sum()
 
     def drift(self, logits: Tensor, teacher: Tensor | None) -> Tensor:
@@ -118,11 +117,6 @@ class RpsNet(SgdLearner):
         weight = config.distill_growth * past_third if past_third > 0 else 1.0
         student, every = logits[:, : teacher.shape[1]], torch.ones_like(teacher, dtype=torch.bool)
         return weight * divergence(student, teacher, every, config.distill_temperature)
-
-    def adam_step(self, loss: Tensor, own: list[torch.nn.Parameter]) -> None:
-        slopes = dict(zip(own, gradients(loss, own), strict=True))
-        weights = self.learned_weights()
-        self.adam.descend(weights, [slopes.get(weight) for weight in weights])
 
     def end_task(self, task: int) -> None:
         if not self.task_images.value:

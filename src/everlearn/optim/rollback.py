@@ -10,8 +10,8 @@ from everlearn.optim.gradients import trainable
 
 
 @contextmanager
-def keeping(share: float, *modules: nn.Module) -> Iterator[None]:
-    """Keep `share` of the change that the block makes to weights and running statistics.
+def rollback(*modules: nn.Module, keep: float = 0) -> Iterator[None]:
+    """Undo the block's changes to weights and running statistics, except for the share `keep`.
 
     A share of 0 restores the modules exactly. Any other leaves integer counters as they end.
     """
@@ -20,7 +20,7 @@ def keeping(share: float, *modules: nn.Module) -> Iterator[None]:
     yield
     with torch.no_grad():
         for tensor, old in zip(live, before, strict=True):
-            if not share:
+            if not keep:
                 tensor.copy_(old)
             elif tensor.is_floating_point():
-                tensor.lerp_(old, 1 - share)
+                tensor.lerp_(old, 1 - keep)

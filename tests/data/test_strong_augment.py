@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as reference
 
 from everlearn.core.seeding import generator
-from everlearn.data.distort import Distort, blur, jitter, resized_crop, turn_hue
+from everlearn.data.strong_augment import StrongAugment, blur, jitter, resized_crop, turn_hue
 
 PIXELS = torch.rand(2, 3, 8, 8, generator=generator(0))
 PIXELS[:, :, 0, 0] = 0.5  # a pixel with no hue
@@ -37,7 +37,9 @@ def test_a_window_is_enlarged_and_a_negative_side_mirrors():
 @pytest.mark.parametrize(("flip", "mirrored"), [(False, 0), (True, 0.5)])
 def test_each_image_has_its_own_draw_and_is_mirrored_only_if_allowed(flip, mirrored):
     ramp = torch.arange(8) * 12 + torch.tensor([80, 40, 10])[:, None, None]
-    views = Distort(0, flip, blur_chance=0.5)(ramp.expand(400, 3, 8, 8).to(torch.uint8)).float()
+    views = StrongAugment(0, flip, blur_chance=0.5)(
+        ramp.expand(400, 3, 8, 8).to(torch.uint8)
+    ).float()
     falling = views[..., 0].mean((1, 2)) > views[..., -1].mean((1, 2))
     assert falling.float().mean().item() == pytest.approx(mirrored, rel=0.15)
     colourless = (views[:, :1] == views).flatten(1).all(1)
@@ -50,8 +52,8 @@ def test_any_batch_keeps_its_shape_and_follows_from_the_seed(count, height, widt
     shape = (count, 3, height, width)
     images = torch.randint(256, shape, generator=generator(seed), dtype=torch.uint8)
     original = images.clone()
-    first, second = (Distort(seed, True, blur_chance=0.5)(images) for _ in range(2))
+    first, second = (StrongAugment(seed, True, blur_chance=0.5)(images) for _ in range(2))
     assert (first.shape, first.dtype) == (shape, torch.uint8)
     assert torch.equal(first, second)
     assert torch.equal(images, original)
-    assert Distort(seed, True, enabled=False)(images) is images
+    assert StrongAugment(seed, True, enabled=False)(images) is images

@@ -16,7 +16,7 @@ JITTER_CHANCE, GREY_CHANCE = 0.8, 0.2
 SIGMA = (0.1, 2.0)
 
 
-class Distort(Augment):
+class StrongAugment(Augment):
     """A resized crop, flip, colour jitter, greyscale and blur, each drawn for each image."""
 
     def __init__(
