@@ -13,12 +13,13 @@ from teaching import write_photos
 
 from everlearn.cli import main
 from everlearn.cli.options import parse_assignments
-from everlearn.data.config import DataConfig, ScenarioConfig
-from everlearn.experiments import recipes
-from everlearn.experiments.recipes import load_recipe
+from everlearn.data.config import DataConfig
+from everlearn.experiments import settings_file
+from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import RunConfig
 from everlearn.methods import registry
 from everlearn.nn.config import ModelConfig
+from everlearn.streams.config import ScenarioConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -67,7 +68,7 @@ def test_every_run_command_resolves():
         preset = None if words[0].startswith("--") else words.pop(0)
         pairs = [pair for pair in zip(words[::2], words[1::2], strict=True) if pair[0] != "--out"]
         typed = [value if flag == "--set" else f"{flags[flag]}={value}" for flag, value in pairs]
-        load_recipe(preset).spec(parse_assignments(typed))
+        load_settings(preset).spec(parse_assignments(typed))
 
 
 @pytest.mark.parametrize("page", ["docs/running.md", "docs/adding-a-method.md"])
@@ -97,9 +98,9 @@ def test_the_readme_examples_run(tmp_path, monkeypatch, capsys):
     write_photos(tmp_path / "inbox", "blue", numbers=[0])
     # The commands are the README's own. Only the preset is cut down, to keep the test short.
     (tmp_path / "presets").mkdir()
-    demo = recipes.preset_path("demo").read_text().replace("size = 32", "train_per_class = 4")
+    demo = settings_file.preset_path("demo").read_text().replace("size = 32", "train_per_class = 4")
     (tmp_path / "presets/demo.toml").write_text(demo)
-    monkeypatch.setattr(recipes, "PRESETS", tmp_path / "presets")
+    monkeypatch.setattr(settings_file, "PRESETS", tmp_path / "presets")
     lines = "".join(blocks("README.md", "sh")).splitlines()
     for line in (line for line in lines if line.startswith("everlearn ")):
         with pytest.raises(SystemExit, match=r"^0$"):
@@ -114,7 +115,7 @@ def test_the_readme_examples_run(tmp_path, monkeypatch, capsys):
 
 def test_the_settings_file_example_resolves(tmp_path):
     (tmp_path / "mine.toml").write_text(blocks("docs/settings.md", "toml")[0])
-    assert load_recipe(tmp_path / "mine.toml").spec({}).method.relation_pairs == 1
+    assert load_settings(tmp_path / "mine.toml").spec({}).method.relation_pairs == 1
 
 
 def test_the_example_method_keeps_the_contract_and_learns(tmp_path):

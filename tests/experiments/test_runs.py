@@ -255,10 +255,10 @@ def test_finetuning_forgets_and_joint_training_does_not(colours, tmp_path):
     assert everlearn.load_learner(tmp_path / "joint")(red).argmax() == 2  # blue, lime, red, yellow
 
 
-def test_with_no_test_images_no_number_is_given(colours, tmp_path, capsys):
+def test_with_no_test_images_no_number_is_given(colours, tmp_path, caplog):
     results = run(tmp_path / "o", data__source=colours, data__classes=4, data__holdout=0)
     assert set(results["metrics"].values()) == {None}
-    assert "No image to evaluate on" in capsys.readouterr().err
+    assert "No image to evaluate on" in caplog.text
 
 
 def test_a_perfect_learner_scores_100_with_a_class_that_has_no_test_image(colours, tmp_path):

@@ -3,9 +3,9 @@ import pytest
 import everlearn
 from everlearn import InputError
 from everlearn.cli.options import parse_assignments
-from everlearn.experiments.idle import idle_settings, unsuited_settings
-from everlearn.experiments.recipes import load_recipe
+from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
+from everlearn.experiments.unused import unsuited_settings, unused_settings
 
 
 def test_later_wins_defaults_preset_file_command_line(tmp_path):
@@ -14,27 +14,27 @@ def test_later_wins_defaults_preset_file_command_line(tmp_path):
         'extends = "laptop"\r\n[model]\r\nwidth = 12\r\nnorm = "gn"\r\n[for.joint]\r\nmethod.lr = 1'
     )
     file.write_text(text, encoding="utf-8-sig")  # as Notepad saves it
-    spec = load_recipe(file).spec({"model.norm": "ln"})
+    spec = load_settings(file).spec({"model.norm": "ln"})
     assert (spec.method.lr, spec.data.classes, spec.model.width, spec.model.norm) == (
         0.03,
         25,
         12,
         "ln",
     )
-    assert load_recipe(file).spec({"method.name": "joint"}).method.lr == 1
+    assert load_settings(file).spec({"method.name": "joint"}).method.lr == 1
 
 
 def test_the_papers_encoder_is_for_mufan_alone():
-    recipe = load_recipe("split-cifar100")
-    assert recipe.spec({}).model.encoder == "tf_efficientnet_lite0"
-    assert recipe.spec({"method.name": "er-ring"}).model.encoder is None
+    file = load_settings("split-cifar100")
+    assert file.spec({}).model.encoder == "tf_efficientnet_lite0"
+    assert file.spec({"method.name": "er-ring"}).model.encoder is None
 
 
 def test_a_written_spec_resolves_to_itself(tmp_path):
     settings = {"data.source": "ひ", "model.encoder": None, "scenario.class_order": ["b", "a"]}
     spec = Spec.resolve(settings)
     (tmp_path / "spec.toml").write_text(spec.to_toml(), encoding="utf-8")
-    assert load_recipe(tmp_path / "spec.toml").spec({}) == spec
+    assert load_settings(tmp_path / "spec.toml").spec({}) == spec
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_bad_settings_are_refused_before_any_data_is_read(tmp_path, settings, me
 def test_bad_files_are_refused(tmp_path, content, message):
     (tmp_path / "bad.toml").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        load_recipe(tmp_path / "bad.toml")
+        load_settings(tmp_path / "bad.toml")
 
 
 def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "idle"),
+    ("settings", "unused"),
     [
         ({}, []),
         ({"model.pyramid": "standard"}, []),
@@ -102,9 +102,9 @@ def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
     ],
     ids=str,
 )
-def test_a_setting_without_effect_is_pointed_out(settings, idle):
-    warnings = idle_settings(Spec.resolve({"data.source": "x"} | settings), train_images=100)
-    assert [warning.split()[0].partition(".")[2] for warning in warnings] == idle
+def test_a_setting_without_effect_is_pointed_out(settings, unused):
+    warnings = unused_settings(Spec.resolve({"data.source": "x"} | settings), train_images=100)
+    assert [warning.split()[0].partition(".")[2] for warning in warnings] == unused
 
 
 @pytest.mark.parametrize(

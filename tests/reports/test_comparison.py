@@ -81,10 +81,10 @@ def test_other_weights_under_one_name_make_another_row(tmp_path):
     ]
 
 
-def test_a_copy_of_a_run_is_not_another_seed(tmp_path, capsys):
+def test_a_copy_of_a_run_is_not_another_seed(tmp_path, caplog):
     shutil.copytree(write_run(tmp_path / "a"), tmp_path / "copy")
     assert columns(everlearn.report(tmp_path, tmp_path / "a"), "seeds", "acc_std") == [(1, None)]
-    assert "such as copy" in capsys.readouterr().err
+    assert "such as copy" in caplog.text
 
 
 def test_undefined_metrics_stay_undefined_and_rank_last(tmp_path):
@@ -96,7 +96,7 @@ def test_undefined_metrics_stay_undefined_and_rank_last(tmp_path):
     ]
 
 
-def test_a_sweep_gives_labels_and_published_figures_also_to_a_part_of_it(tmp_path, capsys):
+def test_a_sweep_gives_labels_and_published_figures_also_to_a_part_of_it(tmp_path, caplog):
     listed = {"label": "Ours", "published": {"acc": [75.86, 0.35]}, "departures": ["Narrower."]}
     write_run(tmp_path / "er" / "0")
     runs = [{"folder": "er/0", **listed}, {"folder": "er/1", **listed}]
@@ -104,9 +104,9 @@ def test_a_sweep_gives_labels_and_published_figures_also_to_a_part_of_it(tmp_pat
     keys = ("label", "published_acc", "published_acc_std", "published_source", "departures")
     expected = [("Ours", 75.86, 0.35, "Table 1", ["Narrower."])]
     assert columns(everlearn.report(tmp_path / "er" / "0"), *keys) == expected
-    assert capsys.readouterr().err == ""
+    assert caplog.text == ""
     assert columns(everlearn.report(tmp_path), *keys) == expected
-    assert "1 run has not finished" in capsys.readouterr().err
+    assert "1 run has not finished" in caplog.text
 
 
 def test_one_label_does_not_merge_different_settings(tmp_path):
@@ -135,20 +135,20 @@ def test_linked_runs_are_found_and_a_circle_of_links_ends(tmp_path):
         {"routing": [[[0.5]]]},
     ],
 )
-def test_a_damaged_file_is_named_and_does_not_hide_the_rest(tmp_path, capsys, damage):
+def test_a_damaged_file_is_named_and_does_not_hide_the_rest(tmp_path, caplog, damage):
     write_run(tmp_path / "good")
     write_run(tmp_path / "bad", seed=1, **damage)
     assert columns(everlearn.report(tmp_path), "seeds") == [(1,)]
-    assert str(Path("bad", "results.json")) in capsys.readouterr().err
+    assert str(Path("bad", "results.json")) in caplog.text
     with pytest.raises(InputError, match=r"results\.json"):
         everlearn.report(tmp_path / "bad")
 
 
-def test_a_damaged_sweep_file_costs_only_its_labels(tmp_path, capsys):
+def test_a_damaged_sweep_file_costs_only_its_labels(tmp_path, caplog):
     write_run(tmp_path / "a")
     (tmp_path / "sweep.json").write_text("{")
     assert columns(everlearn.report(tmp_path), "label") == [("er",)]
-    assert "sweep.json is damaged" in capsys.readouterr().err
+    assert "sweep.json is damaged" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import everlearn
-from everlearn.experiments import board
+from everlearn.experiments import tensorboard_log
 from everlearn.experiments.embeddings import read_embeddings, recorded_tasks
 from everlearn.experiments.training import Training
 
@@ -80,7 +80,7 @@ def test_tensorboard_may_change_on_a_resume_and_says_how_to_install_it(
     recorded, tmp_path, monkeypatch
 ):
     assert run(recorded[0], {"run.record_embeddings": True})["metrics"] == recorded[1]["metrics"]
-    monkeypatch.setattr(board, "find_spec", lambda name: None)
+    monkeypatch.setattr(tensorboard_log, "find_spec", lambda name: None)
     with pytest.raises(everlearn.InputError, match="pip install tensorboard"):
         run(tmp_path, RECORDING)
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from everlearn import InputError, Layout
 from everlearn.core.layout import SCENARIOS
 from everlearn.data.cache import Dataset, Split
-from everlearn.data.config import DataConfig, ScenarioConfig
-from everlearn.streams.scenarios import Stream
+from everlearn.data.config import DataConfig
+from everlearn.streams.config import ScenarioConfig
+from everlearn.streams.schedule import Schedule
 from everlearn.streams.tasks import split_into_tasks
 
 NAMES = ["7", "3", "42", "10"]
@@ -30,7 +31,7 @@ def tasks_of(counts=(20,) * 4, test=(5,) * 4, data=None, seed=0, **scenario):
 
 
 def stream_of(seed=0, joint=False, **arguments):
-    return Stream(*tasks_of(seed=seed, **arguments), seed, joint)
+    return Schedule(*tasks_of(seed=seed, **arguments), seed, joint)
 
 
 def pictures(images):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from everlearn.experiments.recipes import load_recipe, preset_names
+from everlearn.experiments.settings_file import load_settings, preset_names
 from everlearn.methods.registry import get_method, method_names
 from everlearn.sweeps.plan import plan_sweep
 
@@ -19,14 +19,14 @@ def rows(preset, settings=None):
 def test_every_run_and_every_methods_own_settings_resolve(name):
     plan = plan_sweep(name, {})
     assert plan.first_runs and not plan.warnings
-    for method, settings in load_recipe(name).layers:
+    for method, settings in load_settings(name).layers:
         keys = {key.removeprefix("method.") for key in settings if key.startswith("method.")}
         assert method is None or keys <= set(get_method(method).Config.model_fields)
 
 
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table_has_a_figure_for_each_row_and_the_papers_settings(name):
-    assert load_recipe(name).sweep["paper"] == name
+    assert load_settings(name).sweep["paper"] == name
     for run in rows(name).values():
         assert run.published
         assert not [line for line in run.departures if "(paper's preset:" in line]
@@ -119,7 +119,7 @@ def test_the_manual_lists_every_preset():
 )
 def test_every_method_may_store_fifty_images_a_task(preset):
     for name in method_names():
-        spec = load_recipe(preset).spec({"method.name": name})
+        spec = load_settings(preset).spec({"method.name": name})
         method = spec.method.model_dump()
         if method.get("memory_per_task"):
             assert method["memory_per_task"] == 50, name

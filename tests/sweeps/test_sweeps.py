@@ -65,7 +65,7 @@ def test_a_failed_run_stops_no_other_and_is_tried_again(tmp_path, worker, capsys
     assert worker.done[2:] == ["finetune-lr=1e+30-seed0"]
 
 
-def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker, capsys):
+def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker, caplog):
     file = sweep_file(
         tmp_path,
         'methods = ["finetune"]\nseeds = [5]\nchoose.method.lr = [0.01, 1e30, 0.1]\n'
@@ -87,7 +87,7 @@ def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker, ca
             run["results"]["metrics"]["acc"] = score
             (done.folder / run["folder"] / "results.json").write_text(json.dumps(run["results"]))
         assert everlearn.sweep(file).runs[3]["results"]["spec"]["method"]["lr"] == winner
-    assert "finetune lr=0.1 was tested before" in capsys.readouterr().err
+    assert "finetune lr=0.1 was tested before" in caplog.text
 
 
 def test_ctrl_c_says_how_to_go_on(tmp_path, worker, capsys):

@@ -10,7 +10,7 @@ def presets(
 ) -> None:
     """List the presets, or print one as a TOML file to edit."""
     from everlearn.experiments.catalogue import describe_preset
-    from everlearn.experiments.recipes import preset_names, preset_path
+    from everlearn.experiments.settings_file import preset_names, preset_path
     from everlearn.reports.terminal import print_table
 
     described = [describe_preset(preset) for preset in ([name] if name else preset_names())]

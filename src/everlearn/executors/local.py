@@ -39,7 +39,7 @@ class LocalExecutor:
             worker.dismiss()
         self._threads.shutdown()
         for worker in self._workers:
-            worker.bury()
+            worker.reap()
 
     def map(
         self, function: Callable[[Job], Result], jobs: Sequence[Job]
@@ -58,7 +58,7 @@ class LocalExecutor:
                 try:
                     return worker.do(job)
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-                    worker.bury()
+                    worker.reap()
             return LOST
         finally:
             self._idle.put(worker)
@@ -95,7 +95,7 @@ class _Worker:
             if self._process:
                 self._process.stdin.close()
 
-    def bury(self) -> None:
+    def reap(self) -> None:
         with self._lock:
             process, self._process = self._process, None
         if process:

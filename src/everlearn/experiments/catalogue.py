@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from everlearn.core.settings import Settings
-from everlearn.experiments.recipes import load_recipe, preset_path
+from everlearn.experiments.settings_file import load_settings, preset_path
 from everlearn.methods.registry import get_method
 
 
@@ -26,8 +26,8 @@ def describe_method(name: str) -> dict[str, Any]:
 
 
 def describe_preset(name: str) -> dict[str, Any]:
-    recipe = load_recipe(preset_path(name))
-    return {"name": name, "description": recipe.description, "settings": recipe.settings({})}
+    file = load_settings(preset_path(name))
+    return {"name": name, "description": file.description, "settings": file.settings({})}
 
 
 def _describe(config: type[Settings], key: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.experiments.metrics import Row
+from everlearn.experiments.metrics import Scores
 from everlearn.learner.base import Learner
 from everlearn.streams.tasks import Tasks
 
@@ -27,7 +27,7 @@ class Evaluator:
         self.between_batches = between_batches
 
     @torch.no_grad()
-    def accuracies(self, up_to: int) -> tuple[Row, Row]:
+    def accuracies(self, up_to: int) -> tuple[Scores, Scores]:
         """Percent on each task so far: as the scenario asks, and within the task's own classes."""
         scores = [self._score(task) for task in range(up_to + 1)]
         return [score[0] for score in scores], [score[1] for score in scores]

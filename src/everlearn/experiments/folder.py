@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from everlearn.core import tensor_file
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import remove_leftovers, write_text
-from everlearn.experiments.recipes import load_recipe
+from everlearn.core.locks import locked
 from everlearn.experiments.results import Results, read_results
+from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
 
 CHECKPOINT_VERSION = 1
@@ -40,7 +40,7 @@ class RunFolder:
             return results
         if self.spec_file.exists():
             try:
-                file = load_recipe(self.spec_file)
+                file = load_settings(self.spec_file)
                 stored = Spec.resolve(file.settings({}), min(file.version, self.spec.version))
             except InputError as error:
                 raise InputError(f"Fix or delete {self.spec_file}. {error}") from None
@@ -49,17 +49,13 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process dies, so a killed run leaves none."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            with self._writing():
-                self.path.mkdir(parents=True, exist_ok=True)
-                _acquire(lock, self.path)
+        def refuse() -> None:
+            raise InputError(f"Another process is running in {self.path}.")
+
+        with locked(self.path / ".lock", refuse):
             for file in (self.results_file, self.spec_file, self.checkpoint_file):
                 remove_leftovers(file)
             yield
-        finally:
-            lock.release()
 
     def write_spec(self) -> None:
         if not self.spec_file.exists():  # one that is there says the same, and may be the user's
@@ -79,15 +75,11 @@ class RunFolder:
     def log(self, event: str, **details: Any) -> None:
         time = datetime.now(UTC).isoformat(timespec="seconds")
         record = {"format_version": EVENTS_VERSION, "time": time, "event": event, **details}
-        with self._writing(), self.events_file.open("ab+") as file:
-            file.seek(max(file.tell() - 1, 0))
-            torn = file.read(1) not in (b"", b"\n")  # by a kill or a full disk
-            file.write(b"\n" * torn + json.dumps(record).encode() + b"\n")
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
         try:
-            yield
+            with self.events_file.open("ab+") as file:
+                file.seek(max(file.tell() - 1, 0))
+                torn = file.read(1) not in (b"", b"\n")  # by a kill or a full disk
+                file.write(b"\n" * torn + json.dumps(record).encode() + b"\n")
         except OSError as error:
             raise EverlearnError(f"Cannot write in {self.path}: {error.strerror}.") from error
 
@@ -115,10 +107,3 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         if not path.exists() or "Upgrade" in str(error):
             raise
         raise InputError(f"{error} Restore it, or delete it to start the run again.") from None
-
-
-def _acquire(lock: Any, folder: Path) -> None:
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another process is running in {folder}.") from None

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import TypedDict
 
-Row = list[float | None]
+Scores = list[float | None]
 
 
-class Evaluation(TypedDict):
+class CurvePoint(TypedDict):
     images: int
     """How many stream images had been shown."""
     task: int
     ends_task: bool
     periodic: bool
-    accuracy: Row
+    accuracy: Scores
     """On each task up to `task`."""
-    task_accuracy: Row
+    task_accuracy: Scores
     """The same, with only each image's own task's classes competing."""
 
 
@@ -24,13 +24,13 @@ def mean(values: Iterable[float | None]) -> float | None:
     return fmean(defined) if defined else None
 
 
-def accuracy_matrix(curve: Sequence[Evaluation], tasks: int) -> list[Row]:
+def accuracy_matrix(curve: Sequence[CurvePoint], tasks: int) -> list[Scores]:
     """Row i is the accuracy on tasks up to i, after task i. Joint training has only the last."""
     after = {point["task"]: point["accuracy"] for point in curve if point["ends_task"]}
     return [after.get(task, [None] * (task + 1)) for task in range(tasks)]
 
 
-def matrix_metrics(matrix: Sequence[Row], first: int = 0) -> dict[str, float | None]:
+def matrix_metrics(matrix: Sequence[Scores], first: int = 0) -> dict[str, float | None]:
     """MuFAN's eqs. 8 to 10, and backward transfer, over the tasks from `first` on."""
     final, forgetting, transfer = matrix[-1], [], []
     for task in range(first, len(matrix) - 1):
@@ -49,7 +49,7 @@ def matrix_metrics(matrix: Sequence[Row], first: int = 0) -> dict[str, float | N
     }
 
 
-def stream_metrics(curve: Sequence[Evaluation], first: int = 0) -> dict[str, float | None]:
+def stream_metrics(curve: Sequence[CurvePoint], first: int = 0) -> dict[str, float | None]:
     """Anytime accuracy, and De Lange et al.'s worst case. Both need periodic evaluations."""
     periodic = [point for point in curve if point["periodic"]]
     if not periodic:

@@ -1,4 +1,4 @@
-"""The file `results.json`."""
+"""The JSON files that reports read: `results.json` and `sweep.json`."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,10 @@ from typing import Any
 
 from everlearn.core.errors import InputError
 from everlearn.core.files import write_text
+from everlearn.core.versions import require_version
 
 RESULTS_VERSION = 1
+SWEEP_VERSION = 1
 _REQUIRED = ("spec", "environment", "tasks", "accuracy_matrix", "metrics", "cost")
 
 Results = dict[str, Any]
@@ -32,15 +34,21 @@ def write_results(path: Path, results: Results) -> None:
 
 
 def read_results(path: Path) -> Results:
-    try:
-        results = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    version = results.get("format_version") if isinstance(results, dict) else None
-    if isinstance(version, int) and version > RESULTS_VERSION:
-        raise InputError(f"{path} has format version {version}. Upgrade everlearn to read it.")
-    if not isinstance(version, int) or not all(key in results for key in _REQUIRED):
+    results = read_versioned(path, RESULTS_VERSION)
+    if not all(key in results for key in _REQUIRED):
         raise InputError(f"{path} is not an everlearn results file.")
     return results
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object with a `format_version` that this release can read."""
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    if not isinstance(document, dict) or "format_version" not in document:
+        raise InputError(f"{path} is damaged, or is not an everlearn file.")
+    require_version(path, document["format_version"], newest)
+    return document

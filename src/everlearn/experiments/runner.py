@@ -9,17 +9,16 @@ from typing import Any
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.layout import Layout
-from everlearn.core.log import warn
+from everlearn.core.log import note, warn
 from everlearn.core.settings import flatten
 from everlearn.data.cache import Dataset, load_dataset
 from everlearn.experiments import machine, metrics
-from everlearn.experiments.display import Display
 from everlearn.experiments.folder import RunFolder, read_checkpoint, settings_version
-from everlearn.experiments.idle import idle_settings, unsuited_settings
-from everlearn.experiments.recipes import load_recipe
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
+from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.experiments.training import Training
+from everlearn.experiments.unused import unsuited_settings, unused_settings
 from everlearn.learner.base import Learner
 from everlearn.nn.weights import WeightsRecord
 from everlearn.streams.tasks import split_into_tasks
@@ -55,12 +54,12 @@ def run(
     for key, value in flatten(shortcuts).items():
         if value is not None and overrides.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
-    recipe = load_recipe(preset)
-    spec = recipe.spec(overrides)
+    file = load_settings(preset)
+    spec = file.spec(overrides)
     # A run that an earlier release began goes on with that release's defaults.
     for version in range(1, spec.version):
         with suppress(InputError):  # then that release cannot have begun it
-            earlier = Spec.resolve(recipe.settings(overrides), version)
+            earlier = Spec.resolve(file.settings(overrides), version)
             if settings_version(user_path(out or default_folder(earlier))) == version:
                 if kept := spec.differences(earlier):
                     warn(f"The run keeps the defaults that it began with: {'; '.join(kept)}.")
@@ -75,23 +74,22 @@ def default_folder(spec: Spec) -> Path:
 
 
 def run_spec(spec: Spec, out: Path, quiet: bool = False) -> Results:
-    folder, display = RunFolder(out, spec), Display(quiet)
+    folder = RunFolder(out, spec)
     if results := folder.finished_results():
-        display.note(f"The run in {out} has already finished.")
+        note(f"The run in {out} has already finished.", quiet)
         return results
     device = machine.device_for(spec.run)
     dataset = load_data(spec)
     tasks = split_into_tasks(dataset, spec.data, spec.scenario, spec.run.seed)
-    idle = idle_settings(spec, len(tasks.train.rows(slice(None))))
-    for warning in tasks.warnings + idle + unsuited_settings(spec, tasks.class_names):
-        display.warn(warning)
+    unused = unused_settings(spec, len(tasks.train.rows(slice(None))))
+    for warning in tasks.warnings + unused + unsuited_settings(spec, tasks.class_names):
+        warn(warning)
     with folder.locked(), machine.computing(spec.run, device):
         if results := folder.finished_results():  # by another process, while the data loaded
             return results
-        training = Training(folder, tasks, dataset.fingerprint, device, display)
-        display.note(f"Running in {out}")
-        with display:
-            training.run()
+        training = Training(folder, tasks, dataset.fingerprint, device, quiet)
+        note(f"Running in {out}", quiet)
+        training.run()
         results = _results(training)
         write_results(folder.results_file, results)
         folder.log("finish", step=training.position.step)

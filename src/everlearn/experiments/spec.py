@@ -14,11 +14,12 @@ from everlearn.core.engine import Engine
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.settings import SETTINGS_VERSION, Settings, flatten, resolve
-from everlearn.data.config import DataConfig, ScenarioConfig
+from everlearn.data.config import DataConfig
 from everlearn.experiments.keys import EXECUTION_KEYS
 from everlearn.learner.base import Learner, Setup
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
+from everlearn.streams.config import ScenarioConfig
 
 DEFAULT_METHOD = "mufan"
 

@@ -12,16 +12,17 @@ from everlearn.core import flops
 from everlearn.core.batch import Batch
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.layout import Layout
+from everlearn.core.log import note, warn
+from everlearn.core.progress import progress_bar
 from everlearn.experiments import machine
-from everlearn.experiments.board import Board
-from everlearn.experiments.display import Display
 from everlearn.experiments.embeddings import record_embeddings
 from everlearn.experiments.evaluation import Evaluator
 from everlearn.experiments.folder import RunFolder
-from everlearn.experiments.metrics import Evaluation, mean
+from everlearn.experiments.metrics import CurvePoint, mean
 from everlearn.experiments.stopping import StopRequest
+from everlearn.experiments.tensorboard_log import TensorBoardLogger
 from everlearn.learner.base import Learner
-from everlearn.streams.scenarios import Step, Stream
+from everlearn.streams.schedule import Schedule, Step
 from everlearn.streams.tasks import Tasks
 
 _LOG_LOSSES_EVERY = 50
@@ -33,8 +34,8 @@ class Position:
 
     step: int = 0
     images: int = 0
-    curve: list[Evaluation] = field(default_factory=list)
-    due: Evaluation | None = None
+    curve: list[CurvePoint] = field(default_factory=list)
+    due: CurvePoint | None = None
     """An evaluation that the last step called for, until its accuracies are filled in."""
     train_seconds: float = 0.0
     train_cpu_seconds: float = 0.0
@@ -49,16 +50,18 @@ class Training:
         tasks: Tasks,
         fingerprint: str,
         device: torch.device,
-        display: Display,
+        quiet: bool,
     ) -> None:
         self.folder, self.spec, self.tasks = folder, folder.spec, tasks
-        self.fingerprint, self.device, self.display = fingerprint, device, display
+        self.fingerprint, self.device, self.quiet = fingerprint, device, quiet
         shuffle_tasks = self.spec.learner.shuffles_tasks
-        self.stream = Stream(tasks, self.spec.scenario, self.spec.run.seed, shuffle_tasks)
+        self.schedule = Schedule(tasks, self.spec.scenario, self.spec.run.seed, shuffle_tasks)
         learner, self.position = self._start_or_resume()
         self.learner = learner.to(device)
         self.evaluator = Evaluator(self.learner, tasks, device, self._save_if_needed)
-        self.board = Board(folder.path, self.spec.run.tensorboard, self.position.images)
+        self.tensorboard = TensorBoardLogger(
+            folder.path, self.spec.run.tensorboard, self.position.images
+        )
         self.stop = StopRequest()
         self.last_trained: Batch | None = None
         self.saved_at = self.checked_at = time.monotonic()
@@ -70,14 +73,15 @@ class Training:
         folder.write_spec()
         folder.log("resume" if position.step else "start", step=position.step)
         if position.step:
-            self.display.note(f"Resuming at batch {position.step} of {len(self.stream)}.")
+            note(f"Resuming at batch {position.step} of {len(self.schedule)}.", self.quiet)
+        bar = progress_bar(self.learner.name, len(self.schedule), position.step, self.quiet)
         try:
-            with self.board, self.stop:
+            with self.tensorboard, self.stop, bar as show:
                 self._save()
                 self._evaluate_if_due()
-                for step in self.stream.steps(position.step):
+                for step in self.schedule.steps(position.step):
                     label = f"{self.learner.name}, task {step.task + 1}/{self.tasks.layout.tasks}"
-                    self.display.show(label, position.step, len(self.stream))
+                    show(description=label, completed=position.step)
                     self._learn(step)
                     self._save_if_needed()
                     self._evaluate_if_due()
@@ -123,13 +127,13 @@ class Training:
         for name, value in values.items():
             if not math.isfinite(value):
                 raise FloatingPointError(f"the {name} loss is")
-        self.board.add_losses(position.images, values)
+        self.tensorboard.add_losses(position.images, values)
         if position.step % _LOG_LOSSES_EVERY == 0:
             self.folder.log("losses", step=position.step, images=position.images, losses=values)
         every = self.spec.run.evaluate_every if batch.phase == "online" else None
         periodic = every is not None and position.images % every < len(batch)
         if periodic or step.ends_task:
-            position.due = Evaluation(
+            position.due = CurvePoint(
                 images=position.images,
                 task=step.task,
                 ends_task=step.ends_task,
@@ -155,22 +159,23 @@ class Training:
         if point["ends_task"] and self.spec.run.record_embeddings:
             recorded = record_embeddings(self.folder.path, self.evaluator, point["task"])
             if not recorded and not any(past["ends_task"] for past in self.position.curve):
-                self.display.warn(f"{self.learner.name} gives no embeddings to record.")
-        self.board.add_evaluation(point)
+                warn(f"{self.learner.name} gives no embeddings to record.")
+        self.tensorboard.add_evaluation(point)
         self.position.curve.append(point)
         self.position.due = None
         self.folder.log("evaluation", step=self.position.step, **point)
         if point["ends_task"] and (average := mean(point["accuracy"])) is not None:
-            self.display.note(
+            note(
                 f"{self.learner.name} after task {point['task'] + 1}/{self.tasks.layout.tasks}: "
-                f"{average:.1f}% on the tasks so far"
+                f"{average:.1f}% on the tasks so far",
+                self.quiet,
             )
 
     def _save_if_needed(self) -> None:
         if self.stop.signal is not None:
             self._save()
             self.folder.log("stop", step=self.position.step)
-            self.display.note(f"Saved at batch {self.position.step}. The same command resumes.")
+            note(f"Saved at batch {self.position.step}. The same command resumes.", self.quiet)
             self.stop.stop()
         now = time.monotonic()
         next_chance = now + (now - self.checked_at)
@@ -198,6 +203,6 @@ class Training:
             "layout": self.learner.layout.task_sizes,
             "position": asdict(position),
         }
-        self.board.flush()  # what precedes a checkpoint is never logged again
+        self.tensorboard.flush()  # what precedes a checkpoint is never logged again
         self.folder.save_checkpoint(state, notes)
         self.saved_step = position.step

@@ -13,7 +13,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from everlearn.experiments.keys import EXECUTION_KEYS
-from everlearn.reports.runs import Found, Run, Sweep
+from everlearn.reports.runs import Found, Run, SweepIndex
 
 PRETRAINED = "†"
 _WEIGHTS = "encoder.sha256"
@@ -87,7 +87,7 @@ class Protocol:
 @dataclass
 class Comparison:
     protocols: list[Protocol]
-    sweeps: list[Sweep]
+    sweeps: list[SweepIndex]
     warnings: list[str]
 
     @property

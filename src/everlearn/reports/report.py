@@ -7,13 +7,13 @@ from typing import Any
 
 from everlearn.core.errors import InputError
 from everlearn.core.files import write_text
+from everlearn.core.log import warn
 from everlearn.reports.comparison import Comparison, compare
 from everlearn.reports.latex import to_latex
 from everlearn.reports.markdown import to_markdown
 from everlearn.reports.records import records, to_csv
 from everlearn.reports.runs import find_runs
 from everlearn.reports.summary import print_comparison
-from everlearn.reports.terminal import warn
 
 Folder = str | PathLike[str]
 

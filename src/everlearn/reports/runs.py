@@ -1,6 +1,5 @@
 """Finding finished runs. Only their JSON is read, so the method need not be installed."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from everlearn.core.errors import InputError
 from everlearn.core.settings import flatten
-from everlearn.experiments.results import Results, read_results
+from everlearn.experiments.results import SWEEP_VERSION, Results, read_results, read_versioned
 
-_SWEEP_VERSION = 1
 Number = Annotated[float, Field(ge=-1e30, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -29,7 +27,7 @@ class _Stored(BaseModel):
 _Kind = TypeVar("_Kind", bound=_Stored)
 
 
-class Point(_Stored):
+class StoredPoint(_Stored):
     images: int
     ends_task: bool = True
     accuracy: list[Number | None]
@@ -46,7 +44,7 @@ class Run(_Stored):
     accuracy_matrix: list[list[Number | None]]
     metrics: dict[str, Number | None]
     cost: dict[str, Number | None]
-    curve: list[Point] = []
+    curve: list[StoredPoint] = []
     routing: list[list[list[Share]] | None] | None = None
 
     @classmethod
@@ -96,7 +94,7 @@ class SweepEntry(_Stored):
     departures: list[str] = []
 
 
-class Sweep(_Stored):
+class SweepIndex(_Stored):
     name: str = ""
     description: str | None = None
     source: str | None = None
@@ -106,8 +104,8 @@ class Sweep(_Stored):
 @dataclass
 class Found:
     runs: list[Run] = field(default_factory=list)
-    sweeps: list[Sweep] = field(default_factory=list)
-    entries: dict[Path, list[tuple[Sweep, SweepEntry]]] = field(default_factory=dict)
+    sweeps: list[SweepIndex] = field(default_factory=list)
+    entries: dict[Path, list[tuple[SweepIndex, SweepEntry]]] = field(default_factory=dict)
     """What sweeps say about each run folder."""
     warnings: list[str] = field(default_factory=list)
 
@@ -191,10 +189,10 @@ def _read_sweeps(found: Found) -> None:
     """Look above the runs too, so that a part of a sweep keeps its labels."""
     folders = {run.folder for run in found.runs}
     for above in sorted({parent for folder in folders for parent in (folder, *folder.parents)}):
-        if not os.access(above / "sweep.json", os.R_OK):
+        if not os.access(file := above / "sweep.json", os.R_OK):
             continue
         try:
-            sweep = _read_sweep(above / "sweep.json")
+            sweep = _checked(SweepIndex, read_versioned(file, SWEEP_VERSION), file)
         except InputError as error:
             found.warnings.append(f"No labels or published figures: {error}")
             continue
@@ -203,17 +201,6 @@ def _read_sweeps(found: Found) -> None:
             found.sweeps.append(sweep)
             for home, entry in zip(homes, sweep.runs, strict=True):
                 found.entries.setdefault(home, []).append((sweep, entry))
-
-
-def _read_sweep(file: Path) -> Sweep:
-    try:
-        document = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{file} is damaged: {error}.") from None
-    version = document.get("format_version") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > _SWEEP_VERSION:
-        raise InputError(f"{file} has format version {version}. Upgrade everlearn to read it.")
-    return _checked(Sweep, document, file)
 
 
 def _checked(kind: type[_Kind], document: Any, file: Path) -> _Kind:

@@ -1,6 +1,5 @@
 """Tables and text for a terminal. Nothing in them is read as markup."""
 
-import sys
 from collections.abc import Sequence
 
 from rich import box
@@ -39,10 +38,6 @@ def columns_that_fit(header: Sequence[str], rows: Sequence[Sequence[str]], at_le
 
 def print_text(text: str, bold: bool = False) -> None:
     _console().print(Text(printable(text), style="bold" if bold else ""))
-
-
-def warn(text: str) -> None:
-    print(f"Warning: {printable(text)}", file=sys.stderr)
 
 
 def _console() -> Console:

@@ -13,8 +13,9 @@ from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.layout import WITH_TASK_AT_TEST, Layout
 from everlearn.core.seeding import derive_seed
 from everlearn.data.cache import Dataset, Split
-from everlearn.data.config import DataConfig, ScenarioConfig
+from everlearn.data.config import DataConfig
 from everlearn.data.datasets import named
+from everlearn.streams.config import ScenarioConfig
 
 
 @dataclass(frozen=True)

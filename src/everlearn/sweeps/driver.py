@@ -8,19 +8,20 @@ from statistics import fmean
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.log import note, warn
+from everlearn.core.progress import progress_bar
 from everlearn.core.settings import SETTINGS_VERSION, flatten
 from everlearn.executors import resources
 from everlearn.executors.base import Executor, Failure
 from everlearn.executors.cluster import RayExecutor
 from everlearn.executors.local import LocalExecutor
 from everlearn.experiments import machine
-from everlearn.experiments.display import Display
 from everlearn.experiments.results import Results
 from everlearn.experiments.runner import load_data
 from everlearn.sweeps.cost import estimate_flops
 from everlearn.sweeps.folder import SweepFolder
 from everlearn.sweeps.job import do_run
-from everlearn.sweeps.plan import Candidate, Plan, Run, by_seed, plan_sweep
+from everlearn.sweeps.plan import Candidate, Plan, PlannedRun, by_seed, plan_sweep
 
 
 @dataclass(frozen=True)
@@ -59,24 +60,23 @@ def sweep(
     folder = SweepFolder(plan.default_folder if out is None else Path(out))
     if (version := folder.settings_version()) < SETTINGS_VERSION:
         plan = plan_sweep(preset, overrides, version)  # it goes on with the defaults it began with
-    display = Display(quiet)
     for warning in plan.warnings:
-        display.warn(warning)
-    driver = _Driver(plan, folder, workers, ray, display)
+        warn(warning)
+    driver = _Driver(plan, folder, workers, ray, quiet)
     if dry_run:
         return Sweep(folder.path, driver.rehearse())
     try:
         return Sweep(folder.path, driver.run())
     except KeyboardInterrupt:
-        display.note("Stopped. The same command resumes.")
+        note("Stopped. The same command resumes.", quiet)
         raise
 
 
 class _Driver:
     def __init__(
-        self, plan: Plan, folder: SweepFolder, workers: int | None, ray: str | None, shown: Display
+        self, plan: Plan, folder: SweepFolder, workers: int | None, ray: str | None, quiet: bool
     ) -> None:
-        self.plan, self.folder, self.display = plan, folder, shown
+        self.plan, self.folder, self.quiet = plan, folder, quiet
         self.workers, self.ray = workers, ray
         self.results: dict[str, Results] = {}
         self.errors: dict[str, str] = {}
@@ -87,8 +87,8 @@ class _Driver:
     def run(self) -> list[dict[str, Any]]:
         runs = self.plan.first_runs
         self._prepare(self._unfinished(runs))
-        with self.folder.locked(), self.display, self.closing:
-            self.display.note(f"Sweeping {self.plan.size()} runs in {self.folder.path}")
+        with self.folder.locked(), self.closing:
+            note(f"Sweeping {self.plan.size()} runs in {self.folder.path}", self.quiet)
             self._finish(runs, listed=runs)
             if winners := self._winners():
                 last_runs = by_seed([winner.runs for winner in winners])
@@ -99,37 +99,37 @@ class _Driver:
     def rehearse(self) -> list[dict[str, Any]]:
         """List the runs and their cost. Where the winner is open, the first candidate stands in."""
         runs = list(self.plan.first_runs)
-        open_contests: dict[str, list[Run]] = {}
+        open_searches: dict[str, list[PlannedRun]] = {}
         self._unfinished(runs)
-        for name, candidates in self.plan.contests.items():
+        for name, candidates in self.plan.searches.items():
             trials = [trial for candidate in candidates for trial in candidate.trials]
             winner = None if self._unfinished(trials) else self._best(candidates)
             if winner is None:
-                open_contests[name] = candidates[0].runs
+                open_searches[name] = candidates[0].runs
             else:
                 runs += winner.runs
                 self._unfinished(winner.runs)
         records = [(run, self._record(run)) for run in runs] + [
             (run, self._record(run) | {"folder": None, "label": name, "status": "to be chosen"})
-            for name, stand_ins in open_contests.items()
+            for name, stand_ins in open_searches.items()
             for run in stand_ins
         ]
-        with self.display:
+        with progress_bar("Estimating", len(records), quiet=self.quiet) as show:
             for done, (run, record) in enumerate(records):
-                self.display.show("Estimating", done, len(records))
+                show(completed=done)
                 try:
                     record["estimated_flops"] = estimate_flops(run.spec)
                 except InputError as error:
                     raise InputError(f"In the row {run.label!r}: {error}") from None
         return [record for _, record in records]
 
-    def _unfinished(self, runs: Sequence[Run]) -> list[Run]:
+    def _unfinished(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
         for run in runs:
             if run.folder not in self.results and (results := self.folder.results(run)):
                 self.results[run.folder] = results
         return [run for run in runs if run.folder not in self.results]
 
-    def _prepare(self, runs: Sequence[Run]) -> None:
+    def _prepare(self, runs: Sequence[PlannedRun]) -> None:
         """A mistake that would fail every run is refused once, and each source is decoded once."""
         if self.ray is None:
             for run in {
@@ -139,23 +139,24 @@ class _Driver:
             for run in {run.spec.data: run for run in runs}.values():
                 load_data(run.spec)
 
-    def _finish(self, runs: Sequence[Run], listed: Sequence[Run]) -> None:
+    def _finish(self, runs: Sequence[PlannedRun], listed: Sequence[PlannedRun]) -> None:
         to_do = self._unfinished(runs)
         self.folder.write_index(self.plan, listed)
         if len(to_do) < len(runs):
-            self.display.note(f"Already finished: {len(runs) - len(to_do)} of {len(runs)}.")
+            note(f"Already finished: {len(runs) - len(to_do)} of {len(runs)}.", self.quiet)
         if not to_do:
             return
         self.executor = self.executor or self.closing.enter_context(self._new_executor())
-        self._show_progress()
-        for number, outcome in self.executor.map(do_run, [self.folder.job(run) for run in to_do]):
-            run = to_do[number]
-            if isinstance(outcome, Failure):
-                self._fail(run, outcome)
-            else:
-                self.folder.receive(run, outcome.files)
-                self._succeed(run, outcome.warnings)
-            self._show_progress()
+        jobs = [self.folder.job(run) for run in to_do]
+        with progress_bar(self.plan.name, self.plan.size(), self._done(), self.quiet) as show:
+            for number, outcome in self.executor.map(do_run, jobs):
+                run = to_do[number]
+                if isinstance(outcome, Failure):
+                    self._fail(run, outcome)
+                else:
+                    self.folder.receive(run, outcome.files)
+                    self._succeed(run, outcome.warnings)
+                show(completed=self._done())
 
     def _new_executor(self) -> AbstractContextManager[Executor]:
         configs = [run.spec.run for run in self.plan.first_runs]
@@ -171,38 +172,38 @@ class _Driver:
         cores = resources.usable_cores()
         return LocalExecutor(resources.share(self.plan.size(), cores, gpus, workers, threads))
 
-    def _succeed(self, run: Run, warnings: Sequence[str]) -> None:
+    def _succeed(self, run: PlannedRun, warnings: Sequence[str]) -> None:
         for line in warnings:
             if line.strip() and line not in self.warned:
                 self.warned.add(line)
-                self.display.warn(line.removeprefix("Warning: "))
+                warn(line.removeprefix("Warning: "))
         if self._unfinished([run]):
             self._fail(run, Failure("Its results are not in the folder. Run it again."))
             return
         accuracy = self.results[run.folder]["metrics"]["acc"]
         score = "finished" if accuracy is None else f"{accuracy:.1f}%"
-        self.display.note(f"[{self._done()}/{self.plan.size()}] {run.folder}: {score}")
+        note(f"[{self._done()}/{self.plan.size()}] {run.folder}: {score}", self.quiet)
 
-    def _fail(self, run: Run, failure: Failure) -> None:
+    def _fail(self, run: PlannedRun, failure: Failure) -> None:
         self.errors[run.folder] = failure.message
         path = self.folder.record_failure(run, failure)
         more = f" (see {path})" if failure.traceback else ""
-        self.display.warn(f"{run.folder} failed: {failure.message}{more}")
+        warn(f"{run.folder} failed: {failure.message}{more}")
 
     def _winners(self) -> list[Candidate]:
         winners = []
-        for name, candidates in self.plan.contests.items():
+        for name, candidates in self.plan.searches.items():
             if winner := self._best(candidates):
-                self.display.note(f"Best on validation data: {winner.runs[0].label}")
+                note(f"Best on validation data: {winner.runs[0].label}", self.quiet)
                 winners.append(winner)
                 for loser in (one.runs[0] for one in candidates if one is not winner):
                     if self.folder.has_results(loser):
-                        self.display.warn(
+                        warn(
                             f"{loser.label} was tested before, and stays in the table. "
                             "It is not the one chosen."
                         )
             else:
-                self.display.warn(f"No candidate for {name} has a score, so none is tested.")
+                warn(f"No candidate for {name} has a score, so none is tested.")
         return winners
 
     def _best(self, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -215,7 +216,7 @@ class _Driver:
                 scored.append((fmean(scores), candidate))
         return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
-    def _record(self, run: Run) -> dict[str, Any]:
+    def _record(self, run: PlannedRun) -> dict[str, Any]:
         results, error = self.results.get(run.folder), self.errors.get(run.folder)
         waiting = "stopped" if self.folder.has_checkpoint(run) else "new"
         status = "finished" if results else "failed" if error else waiting
@@ -229,6 +230,3 @@ class _Driver:
 
     def _done(self) -> int:
         return len(self.results) + len(self.errors)
-
-    def _show_progress(self) -> None:
-        self.display.show(self.plan.name, self._done(), self.plan.size())

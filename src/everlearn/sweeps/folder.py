@@ -7,19 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from everlearn.core.errors import InputError
 from everlearn.core.files import remove_leftovers, replacing, write_text
+from everlearn.core.locks import locked
 from everlearn.core.settings import SETTINGS_VERSION
-from everlearn.core.versions import require_version
 from everlearn.executors.base import Failure
 from everlearn.experiments.folder import RunFolder
-from everlearn.experiments.results import Results
+from everlearn.experiments.results import SWEEP_VERSION, Results, read_versioned
 from everlearn.sweeps.job import Job
-from everlearn.sweeps.plan import Plan, Run
-
-SWEEP_VERSION = 1
+from everlearn.sweeps.plan import Plan, PlannedRun
 
 
 class SweepFolder:
@@ -31,35 +27,32 @@ class SweepFolder:
         if (path / "spec.toml").exists() and (path / "events.jsonl").exists():
             raise InputError(f"{path} holds a single run. Choose another folder with --out.")
 
-    def results(self, run: Run) -> Results | None:
+    def results(self, run: PlannedRun) -> Results | None:
         """None if the run is not finished. A folder with other settings is refused."""
         return RunFolder(self.path / run.folder, run.spec).finished_results()
 
-    def has_results(self, run: Run) -> bool:
+    def has_results(self, run: PlannedRun) -> bool:
         return (self.path / run.folder / "results.json").exists()
 
-    def has_checkpoint(self, run: Run) -> bool:
+    def has_checkpoint(self, run: PlannedRun) -> bool:
         return RunFolder(self.path / run.folder, run.spec).checkpoint_file.exists()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another sweep is running in {self.path}.") from None
-        try:
+        def refuse() -> None:
+            raise InputError(f"Another sweep is running in {self.path}.")
+
+        with locked(self.path / ".lock", refuse):
             remove_leftovers(self.index_file)
             for stale in self.path.glob(".driver-*"):
                 stale.unlink()
             self._marker.touch()
-            yield
-        finally:
-            self._marker.unlink(missing_ok=True)
-            lock.release()
+            try:
+                yield
+            finally:
+                self._marker.unlink(missing_ok=True)
 
-    def write_index(self, plan: Plan, runs: Sequence[Run]) -> None:
+    def write_index(self, plan: Plan, runs: Sequence[PlannedRun]) -> None:
         """Finished runs of an earlier plan stay listed, so a sweep can be done in parts."""
         entries = {run.folder: run.entry() for run in runs}
         for entry in self._index()["runs"]:
@@ -75,18 +68,18 @@ class SweepFolder:
         }
         write_text(self.index_file, json.dumps(index, indent=1) + "\n")
 
-    def job(self, run: Run) -> Job:
+    def job(self, run: PlannedRun) -> Job:
         folder = self.path.absolute() / run.folder
         return Job(run.spec.learner, run.spec.to_dict(), folder, self._marker)
 
-    def receive(self, run: Run, files: Mapping[str, bytes]) -> None:
+    def receive(self, run: PlannedRun, files: Mapping[str, bytes]) -> None:
         folder = self.path / run.folder
         (folder / "error.txt").unlink(missing_ok=True)
         for name in sorted(files, key=lambda name: name == "results.json"):  # it marks the end
             with replacing(folder / name) as scratch:
                 scratch.write_bytes(files[name])
 
-    def record_failure(self, run: Run, failure: Failure) -> Path:
+    def record_failure(self, run: PlannedRun, failure: Failure) -> Path:
         path = self.path / run.folder / "error.txt"
         text = failure.traceback or f"{failure.message}\n"
         write_text(path, text.encode(errors="backslashreplace").decode())
@@ -100,13 +93,12 @@ class SweepFolder:
         if not self.index_file.exists():
             return {"settings_version": SETTINGS_VERSION, "runs": []}
         try:
-            index = json.loads(self.index_file.read_bytes())
-            require_version(self.index_file, index["format_version"], SWEEP_VERSION)
-            return {
-                **index,
-                "runs": [run | {"folder": str(run["folder"])} for run in index["runs"]],
-            }
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            index = read_versioned(self.index_file, SWEEP_VERSION)
+            runs = [run | {"folder": str(run["folder"])} for run in index["runs"]]
+        except (InputError, KeyError, TypeError) as error:
+            if "Upgrade" in str(error):
+                raise
             raise InputError(
                 f"{self.index_file} is damaged. Delete it; the runs will be kept."
             ) from None
+        return {**index, "runs": runs}

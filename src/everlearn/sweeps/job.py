@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from everlearn.core.folders import cache_folder
-from everlearn.executors.base import SECONDS_TO_STOP
+from everlearn.core.locks import locked
 from everlearn.experiments.runner import run_spec
 from everlearn.experiments.spec import Spec
 from everlearn.learner.base import Learner
@@ -42,11 +40,9 @@ def do_run(job: Job) -> Done:
     spec = Spec.resolve(job.settings)
     shared = job.marker.exists()
     folder = job.folder if shared else _private_folder(job.folder, spec)
-    # A killed driver's worker may still be saving here. If it is something else, the run says so.
-    with suppress(OSError), FileLock(folder / ".lock", timeout=SECONDS_TO_STOP):
-        pass
     _forget_peak_memory()
-    with redirect_stderr(io.StringIO()) as said:
+    # This waits for a killed driver's worker, which may still be saving here.
+    with locked(folder / ".lock"), redirect_stderr(io.StringIO()) as said:
         run_spec(spec, folder, quiet=True)
     return Done({} if shared else _take(folder), said.getvalue().splitlines())
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from everlearn.experiments.recipes import Recipe, load_recipe, preset_path
+from everlearn.experiments.settings_file import SettingsFile, load_settings, preset_path
 from everlearn.experiments.spec import Spec
 from everlearn.sweeps.departures import standing_departures
 from everlearn.sweeps.points import Point, list_points, shown
@@ -14,21 +14,21 @@ from everlearn.sweeps.table import SweepTable
 class Paper:
     ours: SweepTable
     theirs: SweepTable
-    recipe: Recipe | None
+    file: SettingsFile | None
     """Holds the paper's settings. None if the sweep follows no paper."""
     rows: dict[str, Point]
 
     @classmethod
-    def of(cls, recipe: Recipe, table: SweepTable) -> Self:
+    def of(cls, file: SettingsFile, table: SweepTable) -> Self:
         if table.paper is None and not table.published:
             return cls(table, table, None, {})
         # A file with figures of its own is taken to have their settings, as it is written.
         if table.paper is not None:
-            recipe = load_recipe(preset_path(table.paper))
-        theirs = SweepTable.read(recipe.sweep, {})
+            file = load_settings(preset_path(table.paper))
+        theirs = SweepTable.read(file.sweep, {})
         plain = theirs.model_copy(update={"grid": {}, "choose": {}, "only": ()})
-        rows = {point.row: point for point in list_points(recipe, plain, {})}
-        return cls(table, theirs, recipe, rows)
+        rows = {point.row: point for point in list_points(file, plain, {})}
+        return cls(table, theirs, file, rows)
 
     @property
     def source(self) -> str | None:
@@ -40,13 +40,13 @@ class Paper:
 
     def departures(self, point: Point, spec: Spec) -> list[str]:
         stated = [*self.ours.departures, *point.departures]
-        if self.recipe is None:
+        if self.file is None:
             return stated
         method = {"data.source": spec.data.source, "method.name": spec.learner.name}
         if row := self.rows.get(point.row):
             settings, stated = row.settings, [*stated, *self.theirs.departures, *row.departures]
         else:
-            settings = self.recipe.settings({"method.name": spec.learner.name})
+            settings = self.file.settings({"method.name": spec.learner.name})
             settings = _known_to(spec, settings)
         ours, theirs = spec.identity(), Spec.resolve(method | settings, spec.version).identity()
         differing = [

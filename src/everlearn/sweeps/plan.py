@@ -12,19 +12,19 @@ from typing import Any
 from everlearn.core.errors import InputError
 from everlearn.core.settings import SETTINGS_VERSION, flatten
 from everlearn.experiments.keys import EXECUTION_KEYS
-from everlearn.experiments.recipes import Recipe, load_recipe
+from everlearn.experiments.settings_file import SettingsFile, load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.methods.registry import get_method
 from everlearn.sweeps.paper import Paper
 from everlearn.sweeps.points import Point, list_points, too_many_runs
 from everlearn.sweeps.table import MOST_RUNS, SweepTable, under
-from everlearn.sweeps.warnings import surprises
+from everlearn.sweeps.warnings import plan_warnings
 
 _LONGEST_NAME = 100  # bytes
 
 
 @dataclass(frozen=True)
-class Run:
+class PlannedRun:
     folder: str
     label: str
     spec: Spec
@@ -46,8 +46,8 @@ class Run:
 class Candidate:
     """Settings that compete in `trials` on validation data. The winner's `runs` follow."""
 
-    trials: list[Run]
-    runs: list[Run]
+    trials: list[PlannedRun]
+    runs: list[PlannedRun]
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class Plan:
     description: str
     source: str | None
     default_folder: Path
-    first_runs: list[Run]
+    first_runs: list[PlannedRun]
     """All that need no winner."""
-    contests: dict[str, list[Candidate]]
+    searches: dict[str, list[Candidate]]
     warnings: list[str]
 
     def size(self) -> int:
-        return len(self.first_runs) + sum(len(one[0].runs) for one in self.contests.values())
+        return len(self.first_runs) + sum(len(one[0].runs) for one in self.searches.values())
 
 
 def plan_sweep(
@@ -70,54 +70,56 @@ def plan_sweep(
 ) -> Plan:
     """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
     overrides = flatten(settings)
-    recipe = load_recipe(preset)
-    table = SweepTable.read(recipe.sweep, under("sweep.", overrides))
+    file = load_settings(preset)
+    table = SweepTable.read(file.sweep, under("sweep.", overrides))
     name = Path(preset).stem
     deciding = {key: overrides[key] for key in overrides if key not in EXECUTION_KEYS}
     changed = f"-{_digest(deciding)}" if deciding else ""
-    paper = Paper.of(recipe, table)
-    points = list_points(_with_method_layers(recipe, under("for.", overrides)), table, overrides)
+    paper = Paper.of(file, table)
+    points = list_points(_with_method_layers(file, under("for.", overrides)), table, overrides)
     seeds = () if "run.seed" in overrides else table.seeds
     trials = len(table.choose_seeds) * sum(point.competes for point in points)
-    if trials + max(len(seeds), 1) * len({point.contest for point in points}) > MOST_RUNS:
+    if trials + max(len(seeds), 1) * len({point.search for point in points}) > MOST_RUNS:
         raise too_many_runs()
-    specs = [point.spec(min(version, recipe.version)) for point in points]
+    specs = [point.spec(min(version, file.version)) for point in points]
     _refuse_twins(points, specs)
 
-    first_runs: list[list[Run]] = []
-    contests: dict[str, list[Candidate]] = {}
+    first_runs: list[list[PlannedRun]] = []
+    searches: dict[str, list[Candidate]] = {}
     for point, spec, stem in zip(points, specs, _stems(p.label for p in points), strict=True):
         published, departures = paper.figures(point.row), paper.departures(point, spec)
-        runs = _seeded(Run(stem, point.label, spec, published, departures), seeds)
+        runs = _seeded(PlannedRun(stem, point.label, spec, published, departures), seeds)
         if point.competes:
             held_out = spec.data.model_copy(update={"validation": table.validation})
-            trial = Run(f"validation/{stem}", point.label, replace(spec, data=held_out), None, [])
+            trial = PlannedRun(
+                f"validation/{stem}", point.label, replace(spec, data=held_out), None, []
+            )
             candidate = Candidate(_seeded(trial, table.choose_seeds), runs)
-            contests.setdefault(point.contest, []).append(candidate)
+            searches.setdefault(point.search, []).append(candidate)
             runs = candidate.trials
         first_runs.append(runs)
     folder = Path("runs", _slug(name) + changed)
-    warnings = surprises(table, points, "method.name" in recipe.settings(overrides))
+    warnings = plan_warnings(table, points, "method.name" in file.settings(overrides))
     return Plan(
-        name, recipe.description, paper.source, folder, by_seed(first_runs), contests, warnings
+        name, file.description, paper.source, folder, by_seed(first_runs), searches, warnings
     )
 
 
-def by_seed(rows: Sequence[Sequence[Run]]) -> list[Run]:
+def by_seed(rows: Sequence[Sequence[PlannedRun]]) -> list[PlannedRun]:
     """Every row's first seed, then every row's second: half a sweep is then a whole table."""
     placed = [(place, run) for row in rows for place, run in enumerate(row)]
     return [run for _, run in sorted(placed, key=lambda pair: pair[0])]
 
 
-def _with_method_layers(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
-    layers = list(recipe.layers)
+def _with_method_layers(file: SettingsFile, settings: Mapping[str, Any]) -> SettingsFile:
+    layers = list(file.layers)
     for key, value in settings.items():
         method, _, setting = key.partition(".")
         layers.append((get_method(method).name, {setting: value}))
-    return replace(recipe, layers=layers)
+    return replace(file, layers=layers)
 
 
-def _seeded(run: Run, seeds: Sequence[int]) -> list[Run]:
+def _seeded(run: PlannedRun, seeds: Sequence[int]) -> list[PlannedRun]:
     spec = run.spec
     return [
         replace(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from everlearn.core.errors import InputError
-from everlearn.experiments.recipes import Recipe
+from everlearn.experiments.settings_file import SettingsFile
 from everlearn.experiments.spec import DEFAULT_METHOD, Spec
 from everlearn.methods.registry import get_method
 from everlearn.sweeps.table import MOST_RUNS, Grid, SweepTable, as_grid, under
@@ -27,7 +27,7 @@ class Point:
     departures: tuple[str, ...]
 
     @property
-    def contest(self) -> str:
+    def search(self) -> str:
         """Points that share this compete on validation data."""
         return self._label(self.varied)
 
@@ -52,9 +52,9 @@ class Point:
         return " ".join([self.row, *words])
 
 
-def list_points(recipe: Recipe, table: SweepTable, overrides: Mapping[str, Any]) -> list[Point]:
-    """Later wins: the recipe, the row, the grid or choice, the overrides."""
-    method = _method(recipe.settings(overrides))
+def list_points(file: SettingsFile, table: SweepTable, overrides: Mapping[str, Any]) -> list[Point]:
+    """Later wins: the file, the row, the grid or choice, the overrides."""
+    method = _method(file.settings(overrides))
     rows = table.all_rows() or {method: {}}
     table.require_rows(list(rows))
     points: list[Point] = []
@@ -62,7 +62,7 @@ def list_points(recipe: Recipe, table: SweepTable, overrides: Mapping[str, Any])
         given = dict(overrides)
         if "method.name" in row:
             given.pop("method.name", None)
-        points += _row_points(name, row, recipe, table, given, MOST_RUNS - len(points))
+        points += _row_points(name, row, file, table, given, MOST_RUNS - len(points))
     wanted = [point for point in _fitted(points) if point.row in (table.only or rows)]
     if "method.name" in overrides:  # picks that method's rows, and does not make all rows alike
         wanted = [point for point in wanted if _method(point.settings) == method]
@@ -84,7 +84,7 @@ def too_many_runs() -> InputError:
 def _row_points(
     name: str,
     row: dict[str, Any],
-    recipe: Recipe,
+    file: SettingsFile,
     table: SweepTable,
     overrides: Mapping[str, Any],
     room: int,
@@ -106,7 +106,7 @@ def _row_points(
     if math.prod(map(len, both.values())) > room:
         raise too_many_runs()
     for values in itertools.product(*both.values()):
-        settings = recipe.settings({**row, **dict(zip(both, values, strict=True)), **overrides})
+        settings = file.settings({**row, **dict(zip(both, values, strict=True)), **overrides})
         notes = tuple(map(str, departures.get("departures", ())))
         yield Point(name, settings, frozenset(row | own_choice), tuple(grid), tuple(choice), notes)
 

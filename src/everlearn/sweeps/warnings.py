@@ -7,7 +7,7 @@ from everlearn.sweeps.points import Point
 from everlearn.sweeps.table import SweepTable
 
 
-def surprises(table: SweepTable, points: Sequence[Point], method_is_named: bool) -> list[str]:
+def plan_warnings(table: SweepTable, points: Sequence[Point], method_is_named: bool) -> list[str]:
     """`method_is_named` says whether there is a `method.name` outside the rows."""
     rows = table.all_rows()
     found = []

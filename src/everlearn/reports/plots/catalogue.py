@@ -7,10 +7,10 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from everlearn.core.errors import InputError
+from everlearn.core.log import warn
 from everlearn.reports.comparison import Comparison, Protocol, Row
 from everlearn.reports.plots import accuracy, routing, tradeoffs
 from everlearn.reports.runs import Run
-from everlearn.reports.terminal import warn
 
 MOST_ROWS = 30
 _MOST_PANELS = 6

@@ -9,11 +9,11 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from everlearn.core.files import replacing, write_text
+from everlearn.core.log import warn
 from everlearn.reports.comparison import Comparison, Protocol
 from everlearn.reports.plots import accuracy, catalogue, style, svg
 from everlearn.reports.plots.catalogue import Plot
 from everlearn.reports.plots.fonts import supply_fonts
-from everlearn.reports.terminal import warn
 
 _UNDATED = {"CreationDate": None}  # the same runs give the same bytes
 

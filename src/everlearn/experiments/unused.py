@@ -3,7 +3,7 @@
 from everlearn.experiments.spec import Spec
 
 
-def idle_settings(spec: Spec, train_images: int) -> list[str]:
+def unused_settings(spec: Spec, train_images: int) -> list[str]:
     """One warning for each. They are no errors, because a sweep sets them for many runs at once."""
     changed = {
         **{f"scenario.{key}": True for key in spec.scenario.model_dump(exclude_defaults=True)},

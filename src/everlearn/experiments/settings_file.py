@@ -18,7 +18,7 @@ _LARGEST_FILE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SettingsFile:
     description: str = ""
     layers: list[tuple[str | None, dict[str, Any]]] = field(default_factory=list)
     """Dotted settings, later winning, each for every method (None) or for the one named."""
@@ -48,9 +48,9 @@ def preset_path(name: str) -> Path:
     return PRESETS / f"{name}.toml"
 
 
-def load_recipe(preset_or_file: str | Path | None) -> Recipe:
+def load_settings(preset_or_file: str | Path | None) -> SettingsFile:
     if preset_or_file is None:
-        return Recipe()
+        return SettingsFile()
     path = user_path(preset_or_file)
     if path.is_dir() and preset_or_file not in preset_names():
         hint = f"For images, use --data {path}."
@@ -66,7 +66,7 @@ def load_recipe(preset_or_file: str | Path | None) -> Recipe:
     parent = document.pop("extends", None)
     if str(parent).endswith(".toml"):
         raise InputError(f"{path} extends the file {parent}, but only a preset can be extended.")
-    base = load_recipe(None if parent is None else preset_path(str(parent)))
+    base = load_settings(None if parent is None else preset_path(str(parent)))
     description = str(document.pop("description", ""))
     sweep = _table(document, "sweep", path)
     by_method = _table(document, "for", path)
@@ -75,7 +75,7 @@ def load_recipe(preset_or_file: str | Path | None) -> Recipe:
         if not is_name and path.parent != PRESETS:
             get_method(method)  # a mistyped name would otherwise be ignored
         layers.append((method, flatten(_table(by_method, method, path))))
-    return Recipe(description, layers, sweep or base.sweep, version)
+    return SettingsFile(description, layers, sweep or base.sweep, version)
 
 
 def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from everlearn.core.errors import InputError
-from everlearn.experiments.metrics import Evaluation, mean
+from everlearn.experiments.metrics import CurvePoint, mean
 
 
-class Board:
+class TensorBoardLogger:
     """Writes only inside its `with` block, and only if enabled."""
 
     def __init__(self, run_folder: Path, enabled: bool, images: int) -> None:
@@ -35,7 +35,7 @@ class Board:
         for name, value in losses.items():
             self._add(f"loss/{name}", value, images)
 
-    def add_evaluation(self, point: Evaluation) -> None:
+    def add_evaluation(self, point: CurvePoint) -> None:
         self._add("accuracy/tasks_so_far", mean(point["accuracy"]), point["images"])
         for task, score in enumerate(point["accuracy"], 1):
             self._add(f"accuracy/task_{task}", score, point["images"])

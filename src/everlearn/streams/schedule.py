@@ -10,7 +10,7 @@ import numpy as np
 from everlearn.core.batch import Batch, Phase
 from everlearn.core.layout import Layout
 from everlearn.core.seeding import derive_seed
-from everlearn.data.config import ScenarioConfig
+from everlearn.streams.config import ScenarioConfig
 from everlearn.streams.tasks import Tasks
 
 
@@ -36,7 +36,7 @@ class _Stretch:
         return self.epochs * math.ceil(len(self.rows) / self.batch_size)
 
 
-class Stream:
+class Schedule:
     """The same seed always gives the same steps, so a run resumes from a step number alone."""
 
     def __init__(
