@@ -9,6 +9,7 @@ from small_sweeps import Inline, sweep_file
 
 import everlearn
 from everlearn.core.settings import Before, Settings, resolve
+from everlearn.experiments.settings_file import load_settings
 from everlearn.methods import registry
 from everlearn.methods.finetune import Finetune
 from everlearn.sweeps import driver
@@ -81,3 +82,10 @@ def test_an_old_sweep_goes_on_with_its_old_values(file, tmp_path):
     runs = everlearn.sweep(file, out="out", settings={"sweep.seeds": 2}).runs
     assert [run["results"]["spec"]["method"]["lr"] for run in runs] == [0.03, 0.03]
     assert [row["seeds"] for row in everlearn.report("out")] == [2]
+
+
+def test_a_preset_remembers_its_earlier_values(tmp_path):
+    text = 'data.source = "x"\nmodel.width = 8\nmodel.norm = "gn"\n[before]\nmodel.width = 4'
+    (tmp_path / "preset.toml").write_text(text)
+    models = [load_settings(tmp_path / "preset.toml", version).spec({}).model for version in (1, 2)]
+    assert [(model.width, model.norm) for model in models] == [(4, "gn"), (8, "gn")]

@@ -40,8 +40,7 @@ class RunFolder:
             return results
         if self.spec_file.exists():
             try:
-                file = load_settings(self.spec_file)
-                stored = Spec.resolve(file.settings({}), min(file.version, self.spec.version))
+                stored = load_settings(self.spec_file, self.spec.version).spec({})
             except InputError as error:
                 raise InputError(f"Fix or delete {self.spec_file}. {error}") from None
             self._require_same(stored)

@@ -54,12 +54,11 @@ def run(
     for key, value in flatten(shortcuts).items():
         if value is not None and overrides.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
-    file = load_settings(preset)
-    spec = file.spec(overrides)
+    spec = load_settings(preset).spec(overrides)
     # A run that an earlier release began goes on with that release's defaults.
     for version in range(1, spec.version):
         with suppress(InputError):  # then that release cannot have begun it
-            earlier = Spec.resolve(file.settings(overrides), version)
+            earlier = load_settings(preset, version).spec(overrides)
             if settings_version(user_path(out or default_folder(earlier))) == version:
                 if kept := spec.differences(earlier):
                     warn(f"The run keeps the defaults that it began with: {'; '.join(kept)}.")

@@ -48,9 +48,12 @@ def preset_path(name: str) -> Path:
     return PRESETS / f"{name}.toml"
 
 
-def load_settings(preset_or_file: str | Path | None) -> SettingsFile:
+def load_settings(
+    preset_or_file: str | Path | None, version: int = SETTINGS_VERSION
+) -> SettingsFile:
+    """With `version` 1, a preset has the values that its `[before]` table remembers."""
     if preset_or_file is None:
-        return SettingsFile()
+        return SettingsFile(version=version)
     path = user_path(preset_or_file)
     if path.is_dir() and preset_or_file not in preset_names():
         hint = f"For images, use --data {path}."
@@ -61,12 +64,15 @@ def load_settings(preset_or_file: str | Path | None) -> SettingsFile:
         raise InputError(f"{path} is a folder, not a preset. {hint}")
     is_name = isinstance(preset_or_file, str) and path.name == preset_or_file and not path.suffix
     document = _read(preset_path(path.name) if is_name else path)
-    version = document.pop("format_version", SETTINGS_VERSION)
-    require_version(path, version, SETTINGS_VERSION)
+    written = document.pop("format_version", version)
+    require_version(path, written, SETTINGS_VERSION)
+    version, before = min(version, written), _table(document, "before", path)
+    if version == 1:
+        document = _merged(document, before)
     parent = document.pop("extends", None)
     if str(parent).endswith(".toml"):
         raise InputError(f"{path} extends the file {parent}, but only a preset can be extended.")
-    base = load_settings(None if parent is None else preset_path(str(parent)))
+    base = load_settings(None if parent is None else preset_path(str(parent)), version)
     description = str(document.pop("description", ""))
     sweep = _table(document, "sweep", path)
     by_method = _table(document, "for", path)
@@ -76,6 +82,13 @@ def load_settings(preset_or_file: str | Path | None) -> SettingsFile:
             get_method(method)  # a mistyped name would otherwise be ignored
         layers.append((method, flatten(_table(by_method, method, path))))
     return SettingsFile(description, layers, sweep or base.sweep, version)
+
+
+def _merged(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return table | {
+        key: _merged(table.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }
 
 
 def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class Paper:
             return cls(table, table, None, {})
         # A file with figures of its own is taken to have their settings, as it is written.
         if table.paper is not None:
-            file = load_settings(preset_path(table.paper))
+            file = load_settings(preset_path(table.paper), file.version)
         theirs = SweepTable.read(file.sweep, {})
         plain = theirs.model_copy(update={"grid": {}, "choose": {}, "only": ()})
         rows = {point.row: point for point in list_points(file, plain, {})}

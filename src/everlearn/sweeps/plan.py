@@ -70,7 +70,7 @@ def plan_sweep(
 ) -> Plan:
     """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
     overrides = flatten(settings)
-    file = load_settings(preset)
+    file = load_settings(preset, version)
     table = SweepTable.read(file.sweep, under("sweep.", overrides))
     name = Path(preset).stem
     deciding = {key: overrides[key] for key in overrides if key not in EXECUTION_KEYS}
@@ -81,7 +81,7 @@ def plan_sweep(
     trials = len(table.choose_seeds) * sum(point.competes for point in points)
     if trials + max(len(seeds), 1) * len({point.search for point in points}) > MOST_RUNS:
         raise too_many_runs()
-    specs = [point.spec(min(version, file.version)) for point in points]
+    specs = [point.spec(file.version) for point in points]
     _refuse_twins(points, specs)
 
     first_runs: list[list[PlannedRun]] = []
