@@ -49,3 +49,22 @@ def write_parquet(path, images, names=None, **columns):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table, path, row_group_size=2)
     return path
+
+
+def write_video(path, frames, rate=10, codec="libx264", rotation=0, key_every=20):
+    """`frames` are RGB arrays."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=rate)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.gop_size = key_every
+        if codec == "libx264":
+            stream.options = {"crf": "8", "sc_threshold": "0"}
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+    return path

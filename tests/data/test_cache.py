@@ -4,15 +4,17 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from pictures import encoded, solid, write_files, write_parquet
 
+from everlearn.cli import main
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.data.cache import dataset as cache
+from everlearn.data.cache import builder, load_dataset
 from everlearn.data.cache import file as cache_file
-from everlearn.data.cache import load_dataset
 
 FILES = {"train/b/1.png": 1, "train/a/1.png": 2, "train/a/2.png": 3, "test/b/1.png": 4}
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "cache-v1.pixels"
@@ -26,8 +28,8 @@ def photos(tmp_path, monkeypatch):
 
 @pytest.fixture
 def builds(monkeypatch):
-    calls, build = [], cache._build
-    monkeypatch.setattr(cache, "_build", lambda *given: calls.append(1) or build(*given))
+    calls, build = [], builder.Builder.write
+    monkeypatch.setattr(builder.Builder, "write", lambda *given: calls.append(1) or build(*given))
     return calls
 
 
@@ -151,3 +153,66 @@ def test_of_three_processes_one_builds_and_the_others_import_nothing_heavy(photo
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     outputs = sorted(process.communicate()[0].strip() for process in processes)
     assert outputs == ["199", "199", "199 pyarrow"]
+
+
+def first_of_each_class(dataset):
+    return [
+        np.unique(split.labels, return_index=True)[1] for split in (dataset.train, dataset.test)
+    ]
+
+
+def test_of_a_large_source_only_the_kept_rows_are_decoded(photos, builds, monkeypatch):
+    whole = load_dataset(photos, keep=first_of_each_class)
+    assert whole.fingerprint == load_dataset(photos).fingerprint, "a small source is decoded whole"
+    monkeypatch.setattr(builder, "SMALL_BYTES", 0)
+    write_files(photos, {"train/a/0.png": b"junk", "train/b/2.png": b"never read"})
+    for data in (load_dataset(photos, keep=first_of_each_class) for _ in range(2)):
+        assert (data.train.labels.tolist(), data.train.images.shape) == ([0, 0, 1, 1], (4, 3, 8, 8))
+        assert data.train.images[np.array([2, 0])][:, 0, 0, 0].tolist() == [1, 2]
+        assert data.test.images[0][0, 0, 0] == 4 and len(data.warnings) == 2
+        with pytest.raises(IndexError):
+            data.train.images[1]
+    assert (len(builds), data.train.images.base.shape[0]) == (2, 3)
+
+
+def test_free_space_is_checked_before_anything_is_decoded(photos, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**6))
+    monkeypatch.setattr(builder.Builder, "_decode", None)
+    with pytest.raises(EverlearnError, match=r"GB free. Lower data.size"):
+        load_dataset(photos, size=1024)
+
+
+def test_python_data_and_domains(photos):
+    data = load_dataset([(solid(1), "b"), (solid(2), "a")])
+    assert (content(data.train), cached_files(photos)) == ([(1, 1), (0, 2)], [])
+    sites = write_files(photos.parent / "sites", {"s10/a/1.png": 1, "s2/a/1.png": 2})
+    data = load_dataset(sites, domains=True)
+    assert (data.domain_names, data.train.domains.tolist()) == (["s2", "s10"], [1, 0])
+
+
+def test_the_cache_is_private_bounded_and_forgets_deleted_sources(photos, monkeypatch):
+    load_dataset(copy := shutil.copytree(photos, photos.parent / "copy"))
+    shutil.rmtree(copy)
+    monkeypatch.setenv("EVERLEARN_CACHE_GB", "0.00003")  # room for two of these
+    for size in (30, 31, 30, 32):
+        load_dataset(photos, size)
+    files = cached_files(photos)
+    assert sorted(cache_file.read(path)[0].size for path in files) == [30, 32]
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
+def test_clearing_spares_what_cannot_be_made_again_or_is_in_use(photos, capsys):
+    load_dataset(photos)
+    kept = {"datasets/mini-imagenet/mine.zip": b"x", "notes.txt": b"x", "runs/busy/state": b"x"}
+    gone = [
+        "datasets/mnist/a.gz",
+        "datasets/mnist/.a.gz.downloaded",
+        "runs/done/state",
+        "weights/w",
+    ]
+    folder = write_files(photos.parent / "cache", kept | dict.fromkeys(gone, bytes(500_000)))
+    with FileLock(folder / "runs/busy/.lock"), pytest.raises(SystemExit, match="0"):
+        main(["cache", "--clear"])
+    assert "Freed 1.5 MB" in capsys.readouterr().out
+    left = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    assert {path.relative_to(folder).as_posix() for path in left} == set(kept)

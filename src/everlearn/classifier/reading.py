@@ -12,12 +12,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from everlearn.core.folders import user_path
 from everlearn.core.progress import progress_bar
 from everlearn.core.text import printable
 from everlearn.data.images import BadImage
-from everlearn.data.readers import in_memory, tables
-from everlearn.data.sources import Item, find_images, open_source
+from everlearn.data.sources import Item, find_images
 
 DIGEST_BYTES = 16
 
@@ -50,22 +48,8 @@ class Skipped:
 
 def unlabelled(images: Any) -> list[Item]:
     """The images in files, folders, archives, lists and Python data, whatever their labels."""
-    if not in_memory.is_path(images) and not (
-        isinstance(images, list | tuple) and all(map(in_memory.is_path, images))
-    ):
-        return find_images(images)
-    items: list[Item] = []
     notes: list[str] = []
-    for path in in_memory.as_images(images):
-        place = user_path(path)
-        if place.suffix.lower() in tables.SUFFIXES and place.is_file():
-            items += tables.read_paths(place, notes)
-        elif place.suffix.lower() in (".parquet", ".pq"):
-            source = open_source(path)
-            items += [*source.train, *(source.test or ())]
-            notes += source.warnings
-        else:
-            items += find_images(path, notes)
+    items = find_images(images, notes)
     for note in notes:
         warn(note)
     return items

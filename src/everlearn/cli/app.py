@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import everlearn
+from everlearn.cli.cache import cache
 from everlearn.cli.demo import demo
 from everlearn.cli.evaluate import evaluate
 from everlearn.cli.export import export
@@ -59,3 +60,4 @@ app.command()(rename)
 app.command()(merge)
 app.command()(info)
 app.command()(export)
+app.command()(cache)

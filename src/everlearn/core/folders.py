@@ -21,6 +21,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("EVERLEARN_CACHE") or platformdirs.user_cache_dir("everlearn"))
 
 
+def download_mark(path: Path) -> Path:
+    """Beside a data set's file, this says that it can be downloaded again."""
+    return path.with_name(f".{path.name}.downloaded")
+
+
 @contextmanager
 def cache_lock(lock_file: Path) -> Iterator[None]:
     """Hold a lock while writing in the cache. If a write fails, say how to move the cache."""

@@ -1,10 +1,16 @@
 """Locks that make processes take turns with a file or a folder."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from everlearn.core.errors import EverlearnError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 @contextmanager
@@ -12,18 +18,56 @@ def locked(lock_file: Path, if_busy: Callable[[], object] = lambda: None) -> Ite
     """Wait for the lock, after calling `if_busy`, which may warn, or raise to give up.
 
     A thread may take a lock that it holds. The system frees the lock if the process dies.
+    The file is removed afterwards.
     """
-    from filelock import FileLock, Timeout
+    from filelock import FileLock
 
-    with ExitStack() as stack:
-        try:
-            lock_file.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(lock_file, is_singleton=True)
-            try:
-                stack.enter_context(lock.acquire(timeout=0))
-            except Timeout:
-                if_busy()
-                stack.enter_context(lock)
-        except OSError as error:
-            raise EverlearnError(f"Cannot write {lock_file}: {error.strerror or error}.") from error
+    lock = FileLock(lock_file, is_singleton=True)
+    try:
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        _acquire(lock, lock_file, if_busy)
+    except OSError as error:
+        raise EverlearnError(f"Cannot write {lock_file}: {error.strerror or error}.") from error
+    try:
         yield
+    finally:
+        if lock.lock_counter == 1:
+            # While it is still held: filelock makes a waiter that gets a removed file start again.
+            with suppress(OSError):
+                lock_file.unlink()
+        lock.release()
+
+
+def _acquire(lock: "BaseFileLock", lock_file: Path, if_busy: Callable[[], object]) -> None:
+    from filelock import Timeout
+
+    timeout = 0
+    while True:
+        try:
+            lock.acquire(timeout=timeout)
+            return
+        except Timeout:
+            pass
+        except PermissionError:
+            if sys.platform == "win32" or not lock_file.exists() or os.access(lock_file, os.W_OK):
+                raise
+            if _remove_if_free(lock_file, wait=bool(timeout)):
+                continue
+        if_busy()
+        timeout = -1
+
+
+def _remove_if_free(lock_file: Path, wait: bool) -> bool:
+    """A file that we may not write to can still be locked, and then removed."""
+    import fcntl
+
+    try:
+        with lock_file.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.fstat(file.fileno()).st_nlink:
+                lock_file.unlink()
+    except BlockingIOError:
+        return False
+    except FileNotFoundError:
+        pass
+    return True

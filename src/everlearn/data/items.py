@@ -1,18 +1,23 @@
 """One image that has not been decoded yet, and a source: a labelled collection of them."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from everlearn.core.errors import EverlearnError
+from everlearn.core.log import warn
 from everlearn.core.text import printable
-from everlearn.data.images import BadImage, check_bytes, decode
+from everlearn.data.images import BadImage, decode
+from everlearn.data.images.decoding import detached, fitting_white
+from everlearn.data.images.limits import check_bytes
 from everlearn.data.readers.files import File, nfc
 
 
@@ -25,23 +30,37 @@ class Item:
 
     name: str
     label: str
+    domain: str = field(default="", kw_only=True)
 
     def content(self) -> Any:
         """The encoded bytes, or an image in memory."""
         raise NotImplementedError
 
-    def open(self, at_least: int | None = None) -> Image.Image:
+    def open(
+        self, at_least: int | None = None, white: float | None = None, quiet: bool = False
+    ) -> Image.Image:
+        """Upright RGB. See `decode`. Unless `quiet`, it warns of what is lost or doubtful."""
+        notes: list[str] = []
         with self._named_errors():
-            return decode(self.content(), at_least)
+            image = decode(self.content(), at_least, white, notes)
+        for note in () if quiet else notes:
+            if not (seen := _warned(PurePath(self.name).parent, note[:12])):
+                seen.append(note)
+                warn(f"{self.name} {note}. Others like it in its folder are not named.")
+        return image
 
     def digest(self) -> bytes:
         """SHA-256 of the encoded bytes, or of the pixels of an image in memory."""
         with self._named_errors():
             content = self.content()
-            if not isinstance(content, bytes):
-                image = decode(content)
-                content = b"%d %d " % image.size + image.tobytes()
-        return hashlib.sha256(content).digest()
+            return (
+                hashlib.sha256(content).digest() if isinstance(content, bytes) else _hash(content)
+            )
+
+    def pixel_digest(self) -> bytes:
+        """The digest that this image has as an array, which its lossless copies share."""
+        with self._named_errors():
+            return _hash(self.content())
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -78,7 +97,7 @@ class MemoryItem(Item):
         try:
             content = self.content()
             if not isinstance(content, bytes):
-                content = np.asarray(decode(content))
+                content = detached(content)
         except Exception as error:  # for the worker to report, like any other bad image
             content = BadImage(str(error))
         return MemoryItem, (self.name, self.label, content)
@@ -92,6 +111,33 @@ class Source:
     train: Sequence[Item]
     test: Sequence[Item] | None
     warnings: list[str]
+
+
+def _hash(content: Any) -> bytes:
+    image = decode(content)
+    return hashlib.sha256(b"%d %d " % image.size + image.tobytes()).digest()
+
+
+@lru_cache(maxsize=1024)
+def _warned(folder: PurePath, kind: str) -> list[str]:
+    return []
+
+
+def choose_white(items: Sequence[Item]) -> float | None:
+    """One white level for all of these images, or None if the usual ones suit them.
+
+    It is the smallest common range that holds an evenly spread sample of the high-bit images.
+    """
+    # A JPEG never has more than 8 bits, so most collections need no look at all.
+    items = [item for item in items if not item.name.lower().endswith((".jpg", ".jpeg"))]
+    levels = []
+    for count in (16, 256):
+        for item in items[:: max(1, len(items) // count)]:
+            with suppress(BadImage), item._named_errors():
+                levels.append(fitting_white(item.content()))
+        if not any(levels):
+            return None
+    return level if (level := max(filter(None, levels))) != 65535 else None
 
 
 def file_item(file: File, label: str = "") -> FileItem:
@@ -138,25 +184,9 @@ def class_name(label: object) -> str:
 def label_order(names: Iterable[str]) -> list[str]:
     """By value if all are whole numbers, otherwise by name."""
     ordered = sorted(names)
-    if all(name.removeprefix("-").isdecimal() for name in ordered):
+    if all(re.fullmatch(r"-?\d{1,100}", name) for name in ordered):
         ordered.sort(key=int)
     return ordered
-
-
-def split_rank(word: str) -> int | None:
-    """0 for a name of the training split, 1 for test, 2 for validation."""
-    names = (("train", "training"), ("test", "testing"), ("val", "valid", "validation", "dev"))
-    return next((rank for rank, known in enumerate(names) if word.casefold() in known), None)
-
-
-def choose_held_out(splits: dict[int, list[Item]], warnings: list[str]) -> list[Item]:
-    """The test images if there are any, otherwise the validation images."""
-    test, validation = splits.get(1, []), splits.get(2, [])
-    if test and validation:
-        warnings.append(
-            f"There is a test split, so {len(validation)} validation images are unused."
-        )
-    return test or validation
 
 
 def some(names: Sequence[object], shown: int = 8) -> str:

@@ -10,8 +10,7 @@ import pytest
 from pictures import encoded, reds, solid, write_files
 
 from everlearn.core.errors import InputError
-from everlearn.data import images
-from everlearn.data.images import BadImage
+from everlearn.data.images import BadImage, limits
 from everlearn.data.readers import archives
 from everlearn.data.sources import find_images, open_source
 
@@ -69,8 +68,8 @@ def test_which_folders_are_classes(tmp_path, files, train, test):
 
 @pytest.mark.parametrize("label", [None, "cat"])
 def test_files_of_other_kinds_are_reported_in_a_single_class_too(tmp_path, label):
-    source = open_source(write_files(tmp_path, {"a.png": 1, "b.avif": b"?"}), label)
-    assert "b.avif" in source.warnings[0]
+    source = open_source(write_files(tmp_path, {"a.png": 1, "b.jxl": b"?"}), label)
+    assert "b.jxl" in source.warnings[0]
 
 
 def test_both_unicode_forms_are_one_class(tmp_path):
@@ -142,7 +141,7 @@ def test_no_member_is_written_outside_or_read_through_a_link(tmp_path):
 def test_limits(tmp_path, monkeypatch, kind):
     write_files(tmp_path / "in", {"cat/a.png": bytes(2**20), "dog/a.png": 1})
     archive = shutil.make_archive(tmp_path / "packed", kind, tmp_path / "in")
-    monkeypatch.setattr(images, "MAX_BYTES", 2**19)
+    monkeypatch.setattr(limits, "MAX_BYTES", 2**19)
     with pytest.raises(BadImage, match="over the limit"):
         open_source(archive).train[0].open()
     monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 0)

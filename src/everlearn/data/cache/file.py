@@ -7,13 +7,13 @@ import json
 import os
 import struct
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-FORMAT_VERSION = 1  # raise it when decoding changes too, so that old caches are built again
+FORMAT_VERSION = 2
 
 _FOOTER = struct.Struct("<QI")
 _BLOCK = 2**20
@@ -30,37 +30,59 @@ class Index:
     fingerprint: str
     warnings: list[str]
     damaged: list[str]
+    source: str = ""
+    domain_names: list[str] = field(default_factory=list)
+    domains: list[int] = field(default_factory=list)  # of the training rows, then the test rows
+    slots: list[int] | None = None  # likewise: where each row's pixels are, or -1. None: in order
     format_version: int = FORMAT_VERSION
 
 
 def finish(file: IO[bytes], index: Index) -> None:
     """Append the index to a file that holds the training pixels and then the test pixels."""
     pixel_bytes = file.tell()
-    text = json.dumps(asdict(index)).encode()
+    text = json.dumps(vars(index)).encode()
     checksum = _checksum(file, pixel_bytes, text)
     file.seek(pixel_bytes)
     file.write(text + _FOOTER.pack(len(text), checksum))
+    file.flush()
 
 
 def read(path: Path) -> tuple[Index, np.memmap] | None:
-    """None if the file is missing, damaged or of another version."""
+    """None if the file is missing, damaged or of a newer version."""
     try:
         with path.open("rb") as file:
-            end = file.seek(-_FOOTER.size, os.SEEK_END)
-            length, checksum = _FOOTER.unpack(file.read())
-            if length > min(end, 2**30):
-                return None
-            pixel_bytes = file.seek(end - length)
-            text = file.read(length)
-            if checksum != _checksum(file, pixel_bytes, text):
-                return None
-            index = Index(**json.loads(text))
-            shape = (len(index.train_labels) + len(index.test_labels), 3, index.size, index.size)
-            if index.format_version != FORMAT_VERSION or np.prod(shape) != pixel_bytes:
-                return None
-            return index, np.memmap(file, np.uint8, "r", shape=shape)
+            return read_open(file)
     except (OSError, ValueError, TypeError):
         return None
+
+
+def read_open(file: IO[bytes]) -> tuple[Index, np.memmap]:
+    pixel_bytes, text, checksum = _tail(file)
+    if checksum != _checksum(file, pixel_bytes, text):
+        raise ValueError("wrong checksum")
+    index = Index(**json.loads(text))
+    rows = len(index.train_labels) + len(index.test_labels)
+    count, rest = divmod(pixel_bytes, 3 * index.size**2)
+    if index.format_version > FORMAT_VERSION or rest or (index.slots is None and count != rows):
+        raise ValueError("wrong version or length")
+    return index, np.memmap(file, np.uint8, "r", shape=(count, 3, index.size, index.size))
+
+
+def source_of(path: Path) -> str:
+    """The path that a file was decoded from, or "" if that is not known."""
+    try:
+        with path.open("rb") as file:
+            return str(json.loads(_tail(file)[1])["source"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return ""
+
+
+def _tail(file: IO[bytes]) -> tuple[int, bytes, int]:
+    end = file.seek(-_FOOTER.size, os.SEEK_END)
+    length, checksum = _FOOTER.unpack(file.read())
+    if length > min(end, 2**30):
+        raise ValueError("wrong length")
+    return file.seek(end - length), file.read(length), checksum
 
 
 def _checksum(file: IO[bytes], pixel_bytes: int, text: bytes) -> int:

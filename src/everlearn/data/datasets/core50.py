@@ -2,7 +2,7 @@
 
 import re
 
-from everlearn.data.items import Item, Source, file_item, gather
+from everlearn.data.items import FileItem, Item, Source, gather
 from everlearn.data.readers.files import Tree
 
 _CATEGORIES = (
@@ -24,5 +24,6 @@ def read_core50(tree: Tree) -> Source | None:
     test: list[Item] = []
     for session, thing, _, key in frames:
         split = test if session in _TEST_SESSIONS else train
-        split.append(file_item(tree.files[key], _NAMES[thing - 1]))
+        file = tree.files[key]
+        split.append(FileItem(file.name, _NAMES[thing - 1], file, domain=f"s{session}"))
     return gather(train, test, _NAMES)

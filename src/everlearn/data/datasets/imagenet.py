@@ -10,7 +10,7 @@ from everlearn.data.datasets.pickles import read_pickle
 from everlearn.data.images import is_image_name
 from everlearn.data.items import Item, Source, class_name, file_item, gather
 from everlearn.data.readers.files import DiskFile, File, Tree, base_name, read_bytes, unreadable
-from everlearn.data.readers.tables import read_rows, whole_number
+from everlearn.data.readers.lists.rows import clean, read_rows, whole_number
 
 _MINI_IMAGE = re.compile(r"n\d{16}\.jpe?g", re.IGNORECASE)
 _MINI_START = re.compile(r"n\d{8}")
@@ -119,7 +119,8 @@ def _apply_lists(tree: Tree, lists: dict[str, File], folder: Path) -> Source:
 def _listed(file: File) -> list[tuple[int, str, int]]:
     """Line, file name and label of each row."""
     rows = []
-    for line, cells in read_rows(file, warnings=[]):  # the names are ASCII in any encoding
+    for line, row in read_rows(file, warnings=[]):  # the names are ASCII in any encoding
+        cells = [clean(cell) for cell in row]
         name = next(filter(is_image_name, cells), None)
         if name is None and not _MINI_START.search(" ".join(cells)):
             continue  # a header or a title

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.core.folders import cache_folder, cache_lock
+from everlearn.core.folders import cache_folder, cache_lock, download_mark
 from everlearn.core.progress import progress_bar
 from everlearn.data.datasets.arrays import DIGIT_NAMES, array_items
 from everlearn.data.items import Source, gather
@@ -136,6 +136,7 @@ def _download(published: Published, target: Path, wanted: list[str]) -> None:
                     mirror + target.name, md5, path=staging, downloader=download
                 )
             Path(fetched).replace(target)
+            download_mark(target).touch()
             return
         except requests.HTTPError as error:
             problem = (

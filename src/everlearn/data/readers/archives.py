@@ -1,28 +1,30 @@
 """Zip and tar files, read in place. A member's name is never used as a path to write to."""
 
-import atexit
 import io
 import os
 import shutil
 import tarfile
 import tempfile
 import threading
+import weakref
 import zipfile
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO
 
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.data.readers.files import (
+    MAX_DEPTH,
     DiskFile,
     File,
+    MemoryFile,
     Tree,
     in_order,
     is_hidden,
     stamp,
+    too_deep,
     unreadable,
 )
 
@@ -31,6 +33,8 @@ MAX_MEMBERS = 2_000_000
 MAX_EXPANSION = 100  # times the archive's own size; real images hardly compress
 ALWAYS_ALLOWED_BYTES = 2**30
 
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_UTF8_FLAG, _PASSWORD_FLAG = 0x800, 0x1
 _zip_lock = threading.Lock()
 _Members = Iterator[tuple[str, File | None]]  # None marks a folder
 
@@ -45,9 +49,7 @@ class _ZipMember:
     def open(self) -> IO[bytes]:
         with _zip_lock:
             archive = _open_zip(self.archive, stamp(self.archive), os.getpid())
-            member = archive.open(self.member)
-        with member:
-            return io.BytesIO(member.read(self.size + 1))  # bounded even if the size is a lie
+        return io.BytesIO(_unzip(archive, self.member, self.size))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,23 +65,78 @@ class _Slice:
             return io.BytesIO(file.read(self.size))
 
 
-def is_archive(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(262)
+@dataclass(frozen=True, slots=True, eq=False)
+class _LocalMember:
+    """A member that only this process can reach, so another process is sent its bytes."""
+
+    name: str
+    size: int
+    read: Callable[[], bytes]
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.read())
+
+    def __reduce__(self) -> tuple[type, tuple[str, bytes]]:
+        try:
+            return MemoryFile, (self.name, self.read())
+        except Exception:  # the worker skips and names it, as an empty file
+            return MemoryFile, (self.name, b"")
+
+
+class _Spool:
+    """A compressed tar can only be read in order, so its members go into one temporary file.
+
+    The file has no name, so the system removes it however the process ends.
+    """
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, name: str, content: IO[bytes]) -> _LocalMember:
+        offset = self._file.tell()
+        try:
+            shutil.copyfileobj(content, self._file)
+            self._file.flush()
+        except OSError as error:
+            if error.errno is None:  # from the decompressor, not the disk
+                raise
+            raise EverlearnError(
+                f"Cannot unpack {name} in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space, or set TMPDIR to another folder."
+            ) from error
+        size = self._file.tell() - offset
+        return _LocalMember(name, size, partial(self._read, offset, size))
+
+    def _read(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+
+def is_archive(file: File) -> bool:
+    try:
+        with file.open() as stream:
+            start = stream.read(262)
+    except OSError as error:
+        raise unreadable(file, error) from error
     return (
         start.startswith((b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
         or start[257:] == b"ustar"
-        or path.name.lower().endswith(SUFFIXES)
+        or file.name.lower().endswith(SUFFIXES)
     )
 
 
-def list_archive(path: Path) -> Tree:
+def list_archive(archive: File) -> Tree:
     files: dict[str, File] = {}
-    folders = []
+    folders: list[str] = []
+    warnings: list[str] = []
     try:
-        with path.open("rb") as stream:
-            is_zip = stream.read(2) == b"PK" or path.suffix.lower() == ".zip"
-        for key, file in _zip_members(path) if is_zip else _tar_members(path):
+        with archive.open() as stream:
+            is_zip = stream.read(2) == b"PK" or archive.name.lower().endswith(".zip")
+        for key, file in _zip_members(archive, warnings) if is_zip else _tar_members(archive):
+            if key.count("/") > MAX_DEPTH:
+                raise too_deep(archive.name, key)
             if not key or any(is_hidden(part) for part in key.split("/")):
                 continue
             if file is None:
@@ -89,15 +146,15 @@ def list_archive(path: Path) -> Tree:
     except EverlearnError:
         raise
     except Exception as error:  # each decompressor has its own kind of error
-        raise unreadable(DiskFile.at(path), error) from error
-    return Tree(path, in_order(files), sorted(folders), packed=True)
+        raise unreadable(archive, error) from error
+    return Tree(Path(archive.name), in_order(files), sorted(folders), True, warnings=warnings)
 
 
 def _key(name: str) -> str:
     return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
 
-def _check_limits(path: Path, packed: int, members: int, unpacked: int) -> None:
+def _check_limits(path: str, packed: int, members: int, unpacked: int) -> None:
     if members > MAX_MEMBERS:
         raise InputError(f"{path} is over the limit of {MAX_MEMBERS:,} files in one archive.")
     if unpacked > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed):
@@ -113,67 +170,67 @@ def _open_zip(path: str, version: tuple[int, ...], process: int) -> zipfile.ZipF
     return zipfile.ZipFile(path)
 
 
-def _zip_members(path: Path) -> _Members:
-    absolute = str(path.absolute())
-    members = _open_zip(absolute, stamp(absolute), os.getpid()).infolist()
-    _check_limits(path, path.stat().st_size, len(members), sum(m.file_size for m in members))
+def _unzip(archive: zipfile.ZipFile, name: str, size: int) -> bytes:
+    with _zip_lock:
+        member = archive.open(name)
+    with member:
+        return member.read(size + 1)  # bounded even if the size is a lie
+
+
+def _zip_members(file: File, warnings: list[str]) -> _Members:
+    path = file.path if isinstance(file, DiskFile) else None
+    archive = _open_zip(path, stamp(path), os.getpid()) if path else zipfile.ZipFile(file.open())
+    members = archive.infolist()
+    _check_limits(file.name, file.size, len(members), sum(m.file_size for m in members))
     for member in members:
-        if member.flag_bits & 0x1:
-            raise InputError(f"{path} needs a password. Unpack it and give the folder.")
-        name = member.filename
-        if not member.flag_bits & 0x800:
-            with suppress(UnicodeError):  # macOS writes UTF-8 names without saying so
-                name = name.encode("cp437").decode("utf-8")
+        if member.flag_bits & _PASSWORD_FLAG:
+            raise InputError(f"{file.name} needs a password. Unpack it and give the folder.")
+        if member.compress_type not in _ZIP_METHODS:
+            raise InputError(
+                f"{file.name} is compressed in a way that Python cannot read, such as Deflate64. "
+                "Unpack it and give the folder."
+            )
+        name, size = member.filename, member.file_size
+        if not member.flag_bits & _UTF8_FLAG and member.orig_filename == name:
+            try:
+                name = name.encode("cp437").decode("utf-8")  # macOS does not say that it is UTF-8
+            except UnicodeError:
+                warnings[:] = warnings or [
+                    f"{file.name} does not state the encoding of its names, so it was guessed. "
+                    f"If {name!r} looks wrong, unpack the zip and give the folder."
+                ]
         key = _key(name)
-        file = _ZipMember(f"{path}/{key}", member.file_size, absolute, member.filename)
-        yield key, None if name.endswith(("/", "\\")) else file
+        if name.endswith(("/", "\\")):
+            yield key, None
+        elif path:
+            yield key, _ZipMember(f"{file.name}/{key}", size, path, member.filename)
+        else:
+            read = partial(_unzip, archive, member.filename, size)
+            yield key, _LocalMember(f"{file.name}/{key}", size, read)
 
 
-def _tar_members(path: Path) -> _Members:
-    packed, unpacked = path.stat().st_size, 0
-    places: dict[str, tuple[int, str, int]] = {}
-    with tarfile.open(path) as archive:
-        plain = isinstance(archive.fileobj, io.BufferedReader)
-        spool = None if plain else _new_spool()
+def _tar_members(file: File) -> _Members:
+    packed, unpacked = file.size, 0
+    found: dict[str, _Slice | _LocalMember] = {}
+    with file.open() as stream, tarfile.open(fileobj=stream) as archive:
+        plain = archive.fileobj is stream
+        path = file.path if plain and isinstance(file, DiskFile) else ""
+        spool = None if path else _Spool()
         for count, member in enumerate(archive, 1):
             unpacked += member.size
-            _check_limits(path, packed, count, unpacked)
+            _check_limits(file.name, packed, count, unpacked)
             key = _key(member.name)
+            name = f"{file.name}/{key}"
             if member.isdir():
                 yield key, None
-            elif member.islnk() and _key(member.linkname) in places:
-                places[key] = places[_key(member.linkname)]
-            elif member.isfile() and spool:
-                places[key] = member.size, str(spool), _append(spool, archive, member)
+            elif member.islnk() and _key(member.linkname) in found:
+                found[key] = replace(found[_key(member.linkname)], name=name)
+            elif member.isfile() and spool and (content := archive.extractfile(member)):
+                found[key] = spool.add(name, content)
             elif member.isfile():
-                places[key] = member.size, str(path.absolute()), member.offset_data
+                found[key] = _Slice(name, member.size, path, member.offset_data)
         _check_end(archive, plain)
-    for key, place in places.items():
-        yield key, _Slice(f"{path}/{key}", *place)
-
-
-def _new_spool() -> Path:
-    """A compressed tar can only be read in order, so its members go into one temporary file."""
-    folder = tempfile.mkdtemp(prefix="everlearn-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder, "members")
-
-
-def _append(spool: Path, archive: tarfile.TarFile, member: tarfile.TarInfo) -> int:
-    content = archive.extractfile(member)
-    assert content is not None
-    try:
-        with spool.open("ab") as file:
-            offset = file.tell()
-            shutil.copyfileobj(content, file)
-    except OSError as error:
-        if error.errno is None:  # from the decompressor, not the disk
-            raise
-        raise EverlearnError(
-            f"Cannot unpack {archive.name!s} in {spool.parent.parent}: {error.strerror}. "
-            "Free some space, or set TMPDIR to another folder."
-        ) from error
-    return offset
+    yield from found.items()
 
 
 def _check_end(archive: tarfile.TarFile, plain: bool) -> None:

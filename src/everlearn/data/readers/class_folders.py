@@ -1,22 +1,19 @@
-"""One folder a class, on disk or in an archive, with or without train/ and test/."""
+"""One folder for each class, on disk or in an archive, with or without splits and domains."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from everlearn.core.errors import InputError
-from everlearn.data.images import FORMATS, is_image_name
-from everlearn.data.items import (
-    Item,
-    Source,
-    choose_held_out,
-    class_name,
-    file_item,
-    gather,
-    some,
-    split_rank,
-)
-from everlearn.data.readers.files import File, Tree
+from everlearn.data.frames.video import is_media_name
+from everlearn.data.images import FORMATS
+from everlearn.data.items import FileItem, Item, Source, class_name, file_item, gather, some
+from everlearn.data.readers.files import File, Tree, base_name
+from everlearn.data.readers.splits import TRAIN, gather_splits, is_filler, parse_split, split_named
+
+_TEACHABLE_MACHINE = re.compile(r"(.+)-!-\d+\.\w+")
 
 
 @dataclass(frozen=True)
@@ -25,9 +22,11 @@ class _Folder:
     images: list[tuple[str, File]]  # by path below this folder
     subfolders: list[str]
 
+    @cached_property
     def loose(self) -> list[File]:
         return [file for key, file in self.images if "/" not in key]
 
+    @cached_property
     def children(self) -> list["_Folder"]:
         found: dict[str, _Folder] = {}
 
@@ -43,37 +42,48 @@ class _Folder:
             child(name).subfolders.extend([below] if below else [])
         return list(found.values())
 
+    @cached_property
     def filled(self) -> list["_Folder"]:
-        return [child for child in self.children() if child.images]
+        return [child for child in self.children if child.images]
 
+    @property
     def holds_classes(self) -> bool:
-        return len(self.images) > 2 * len(self.loose())
+        return len(self.images) > 2 * len(self.loose)
 
 
-def read_class_folders(tree: Tree) -> Source:
-    images = [(key, file) for key, file in tree.files.items() if is_image_name(key)]
+_Class = tuple[int, str, str, _Folder]  # split, domain, class name, and the folder of its images
+
+
+def read_class_folders(tree: Tree, domains: bool) -> Source:
+    """With `domains`, there is one more level of folders above the classes."""
+    warnings: list[str] = []
+    images = [(key, file) for key, file in tree.files.items() if is_media_name(key)]
+    if all(_TEACHABLE_MACHINE.fullmatch(base_name(key)) for key, _ in images):
+        labels = [class_name(base_name(key).rpartition("-!-")[0]) for key, _ in images]
+        return gather(
+            [file_item(file, label) for (_, file), label in zip(images, labels, strict=True)]
+        )
     root = _Folder(
         tree.path.stem if tree.packed else tree.path.resolve().name, images, tree.folders
     )
-    warnings: list[str] = []
-    one_class = not root.filled()  # otherwise a loose file, such as a README, is in no class
+    one_class = not root.filled  # otherwise a loose file, such as a README, is in no class
     in_classes = {key: file for key, file in tree.files.items() if one_class or "/" in key}
     report_other_files(in_classes, warnings)
 
     while inner := _wrapped(root, tree.packed):
         _report_loose(root, warnings)
         root = inner
-    if not root.filled():
+    if not root.filled:
         label = class_name(root.name)
         warnings.append(f"{tree.path} has no class folders, so its images are the class {label}.")
-        return gather([file_item(file, label) for file in root.loose()], warnings=warnings)
-
-    splits = _splits(root)
-    if splits:
-        _report_loose(root, warnings)
-        if unused := [child.name for child in root.filled() if split_rank(child.name) is None]:
-            warnings.append(f"Ignored folders beside the training split: {some(unused)}.")
-    elif len(only := root.filled()) == 1 and len(only[0].filled()) > 1:
+        return gather([file_item(file, label) for file in root.loose], warnings=warnings)
+    ranks = {split_named(child.name) for child in root.filled}
+    if len(ranks) > 1 and TRAIN in ranks and None not in ranks and not _splits(root):
+        raise InputError(
+            f"The training images in {tree.path} are not in class folders. "
+            "Put each class in a folder of its own, or give a CSV list of path and label."
+        )
+    if len(only := root.filled) == 1 and not _splits(root) and len(only[0].filled) > 1:
         warnings.append(
             f"All images are in the one class {only[0].name}. "
             f"If its subfolders are the classes, give {tree.path / only[0].name}."
@@ -81,47 +91,113 @@ def read_class_folders(tree: Tree) -> Source:
 
     items: dict[int, list[Item]] = defaultdict(list)
     names: set[str] = set()
-    for rank, split in splits or [(0, root)]:
-        _report_loose(split, warnings)
-        for folder in split.children():
-            label = class_name(folder.name) or repr(folder.name)
-            label = _spelt_as_in_training(label, names) if rank else label
-            names.add(label)
-            items[rank] += [file_item(file, label) for _, file in folder.images]
-    held_out = choose_held_out(items, warnings)
-    return gather(items[0], held_out, sorted(names), warnings)
+    for split, domain, name, folder in sorted(
+        _classes(root, domains, warnings), key=lambda found: found[0]
+    ):
+        label = class_name(name) or repr(name)
+        label = label if split == TRAIN else _spelt_as_in_training(label, names)
+        names.add(label)
+        items[split] += [FileItem(f.name, label, f, domain=domain) for _, f in folder.images]
+    used = {item.label for split in items.values() for item in split}
+    if all(is_filler(name) or split_named(name) is not None or name == "masks" for name in used):
+        warnings.append(
+            f"The folders {some(sorted(used))} were taken for classes. If they are not, put each "
+            "class in a folder of its own, or give a CSV list of path and label."
+        )
+    return gather_splits(items, warnings, sorted(names))
 
 
 def report_other_files(files: Mapping[str, File], warnings: list[str]) -> None:
-    if others := [file.name for key, file in files.items() if not is_image_name(key)]:
+    if others := [file.name for key, file in files.items() if not is_media_name(key)]:
         warnings.append(f"Ignored files that are not named as {FORMATS}: {some(others, 3)}.")
+
+
+def _classes(root: _Folder, domains: bool, warnings: list[str]) -> Iterator[_Class]:
+    _report_loose(root, warnings)
+    if splits := _splits(root):  # SPLIT/CLASS, or SPLIT/DOMAIN/CLASS
+        if unused := {child.name for child in root.filled} - {split.name for _, split in splits}:
+            warnings.append(f"Ignored folders beside the training split: {some(sorted(unused))}.")
+        for split, folder in splits:
+            yield from _classes_in(_unwrapped(folder), split, domains, warnings)
+    elif len(root.filled) > 1 and all(map(_splits, root.filled)):  # DOMAIN/SPLIT/CLASS
+        if not domains:
+            found = some([child.name for child in root.filled])
+            warnings.append(f"Each of {found} has its own splits and classes, so they were pooled.")
+        for domain in root.filled:
+            for split, _, name, folder in _classes(domain, False, warnings):
+                yield split, class_name(domain.name), name, folder
+    elif len(root.filled) > 1 and all(map(_is_split_class, root.filled)):  # CLASS/SPLIT
+        for each in root.filled:
+            for folder in each.filled:
+                yield split_named(folder.name) or TRAIN, "", each.name, folder
+    else:  # CLASS, or DOMAIN/CLASS
+        yield from _classes_in(root, TRAIN, domains, warnings)
+
+
+def _classes_in(
+    parent: _Folder, split: int, domains: bool, warnings: list[str]
+) -> Iterator[_Class]:
+    _report_loose(parent, warnings)
+    if domains and all(child.holds_classes for child in parent.filled):
+        for domain in parent.filled:
+            _report_loose(domain, warnings)
+            yield from ((split, class_name(domain.name), f.name, f) for f in domain.children)
+        return
+    below = [{each.name for each in child.filled} for child in parent.filled]
+    if split == TRAIN and len(below) > 1 and len(shared := set.intersection(*below)) > 1:
+        warnings.append(
+            f"The classes are {some([child.name for child in parent.filled])}, and each holds the "
+            f"same subfolders: {some(sorted(shared))}. If those are the classes, give the folders "
+            "that hold them, or name these train and test."
+        )
+    yield from ((split, "", folder.name, folder) for folder in parent.children)
 
 
 def _splits(root: _Folder) -> list[tuple[int, _Folder]]:
     """Training split first. Empty where "train" is a class, as beside "bus" and "car"."""
-    children = root.filled()
-    splits = [(rank, child) for child in children if (rank := split_rank(child.name)) is not None]
-    splits.sort(key=lambda split: split[0])
-    is_pair = len(splits) > 1 and splits[0][0] == 0
-    if not splits or not splits[0][1].holds_classes():
-        if is_pair and len(splits) == len(children):
-            raise InputError(
-                f"The images in {root.name}/{splits[0][1].name} are not in class folders. "
-                "Put each class in a folder of its own, or give a CSV list of path and label."
-            )
-        return []
-    return splits if is_pair or len(splits) == len(children) else []
+    named = [(*found, child) for child in root.filled if (found := parse_split(child.name))]
+    named.sort(key=lambda each: (each[0], len(each[1])))
+    # The rest of the names must agree: seg_train and seg_test, not train_station and test_tube.
+    splits = [(split, child) for split, rest, child in named if rest in ("", named[0][1])]
+    is_pair = len({split for split, _ in splits}) > 1 and splits[0][0] == TRAIN
+    is_all = len(splits) == len(root.filled) and (is_pair or not any(rest for _, rest, _ in named))
+    return splits if splits and splits[0][1].holds_classes and (is_pair or is_all) else []
+
+
+def _is_split_class(folder: _Folder) -> bool:
+    splits = {split_named(child.name) for child in folder.filled}
+    return not folder.loose and TRAIN in splits and None not in splits
 
 
 def _wrapped(root: _Folder, packed: bool) -> _Folder | None:
     """The one folder that holds everything, if it is packaging and not a class."""
-    children = root.filled()
-    if len(children) != 1 or not children[0].holds_classes() or _splits(root):
+    if len(root.filled) != 1 or not root.filled[0].holds_classes or _splits(root):
         return None
-    inner = children[0]
-    if _splits(inner) or inner.name == root.name:
+    inner = root.filled[0]
+    if (
+        _splits(inner)
+        or inner.name == root.name
+        or is_filler(inner.name)
+        or _has_splits_below(inner)
+    ):
         return inner
-    return inner if packed and (not inner.loose() or len(inner.filled()) > 1) else None
+    return inner if packed and (not inner.loose or len(inner.filled) > 1) else None
+
+
+def _has_splits_below(folder: _Folder) -> bool:
+    return bool(folder.filled) and all(
+        _splits(child) or _has_splits_below(child) or _is_split_class(child)
+        for child in folder.filled
+    )
+
+
+def _unwrapped(split: _Folder) -> _Folder:
+    """Without the extra level of `train/train/cat` or `train/images/cat`."""
+    while len(split.filled) == 1 and not split.loose and (inner := split.filled[0]).holds_classes:
+        if not (is_filler(inner.name) or parse_split(inner.name)):
+            break
+        split = inner
+    return split
 
 
 def _spelt_as_in_training(label: str, names: set[str]) -> str:
@@ -132,5 +208,6 @@ def _spelt_as_in_training(label: str, names: set[str]) -> str:
 
 
 def _report_loose(folder: _Folder, warnings: list[str]) -> None:
-    if loose := [file.name for file in folder.loose()]:
-        warnings.append(f"Ignored images that are in no class folder: {some(loose, 3)}.")
+    note = f"Ignored images that are in no class folder: {some([f.name for f in folder.loose], 3)}."
+    if folder.loose and note not in warnings:
+        warnings.append(note)

@@ -1,13 +1,18 @@
 """Files on disk and files inside archives behind one interface, so each layout is read once."""
 
+import errno
+import io
 import os
 import unicodedata
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
 
 from everlearn.core.errors import InputError
+
+MAX_DEPTH = 64
+MAX_FILES = 5_000_000
 
 _SYSTEM_NAMES = {
     *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir"),
@@ -45,6 +50,23 @@ class DiskFile:
         return Path(self.path).open("rb")
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class MemoryFile:
+    """Its name is only text, and never leads to the disk. Without content, it is missing."""
+
+    name: str
+    content: bytes | None = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.content or b"")
+
+    def open(self) -> IO[bytes]:
+        if self.content is None:
+            raise FileNotFoundError(errno.ENOENT, "No such file")
+        return io.BytesIO(self.content)
+
+
 @dataclass(frozen=True)
 class Tree:
     """The visible content of a folder or an archive, by relative path with forward slashes."""
@@ -53,10 +75,8 @@ class Tree:
     files: dict[str, File]
     folders: list[str]
     packed: bool = False
-
-    @property
-    def is_one_file(self) -> bool:
-        return not self.packed and self.path.is_file()
+    is_one_file: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     def named(self, name: str) -> File | None:
         """The one file of this name, at any depth."""
@@ -74,30 +94,48 @@ class Tree:
         raise InputError(f"{self.path} is incomplete: the file {name} is missing.")
 
 
-def list_folder(root: Path) -> Tree:
-    """Follows links, except those that lead back to a folder being listed."""
+def list_folder(root: Path, levels: int | None = None) -> Tree:
+    """Follows links, except those that lead back to a folder being listed.
+
+    With `levels`, it is a search: deeper folders and unreadable ones are passed over.
+    """
     files: dict[str, File] = {}
     folders: list[str] = []
     absolute = str(root.absolute())
 
-    def visit(folder: str, prefix: str, above: frozenset[Path]) -> None:
+    def visit(folder: str, prefix: str, above: tuple[Path, ...]) -> None:
+        if len(above) > MAX_DEPTH + 1:
+            raise too_deep(root, prefix)
+        if len(files) + len(folders) > MAX_FILES:
+            raise InputError(f"{root} is over the limit of {MAX_FILES:,} files and folders.")
         with os.scandir(folder) as entries:
             visible = [entry for entry in entries if not is_hidden(entry.name)]
         for entry in visible:
             key = prefix + entry.name
-            if entry.is_dir():
-                real = Path(entry.path).resolve()
-                if not any(parent.is_relative_to(real) for parent in above):
-                    folders.append(key)
-                    visit(entry.path, f"{key}/", above | {real})
-            elif entry.is_file() or not Path(entry.path).exists():  # a broken link is reported
+            is_link = entry.is_symlink() or getattr(entry, "is_junction", bool)()
+            if is_link and not os.path.exists(entry.path):  # noqa: PTH110
+                files[key] = DiskFile(entry.path, f"{absolute}/{key}")  # to be reported
+            elif entry.is_file():
                 files[key] = DiskFile(entry.path, f"{absolute}/{key}")
+            elif entry.is_dir():
+                if levels and (len(above) > levels or not os.access(entry.path, os.R_OK)):
+                    continue
+                real = Path(entry.path).resolve() if is_link else above[-1] / entry.name
+                if real not in above and not (
+                    is_link and any(p.is_relative_to(real) for p in above)
+                ):
+                    folders.append(key)
+                    visit(entry.path, f"{key}/", (*above, real))
 
     try:
-        visit(str(root), "", frozenset({root.resolve()}))
+        visit(str(root), "", (root.resolve(),))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return Tree(root, in_order(files), sorted(folders))
+
+
+def too_deep(root: object, key: str) -> InputError:
+    return InputError(f"{root}/{key[:60]}… is over the limit of {MAX_DEPTH} levels of folders.")
 
 
 def in_order(files: dict[str, File]) -> dict[str, File]:
@@ -150,6 +188,10 @@ def is_hidden(name: str) -> bool:
 
 def base_name(key: str) -> str:
     return key.rpartition("/")[2]
+
+
+def folder_name(key: str) -> str:
+    return key.rpartition("/")[0]
 
 
 def nfc(text: str) -> str:

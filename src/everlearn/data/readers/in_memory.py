@@ -11,7 +11,7 @@ from PIL import Image
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.data.items import Item, MemoryItem, Source, class_name, file_item, gather
-from everlearn.data.readers.files import DiskFile
+from everlearn.data.readers.files import DiskFile, MemoryFile
 
 _IMAGE_KEYS, _LABEL_KEYS = ("image", "img"), ("label", "fine_label")
 _dataset_lock = threading.Lock()  # nothing says that a caller's data set is thread-safe
@@ -39,7 +39,7 @@ def as_images(data: Any) -> Iterable[Any]:
     if is_path(data) or isinstance(data, Image.Image | bytes | bytearray) or hasattr(data, "read"):
         return [data]
     if _is_a(data, "Dataset") and not _is_a(data, "IterableDataset") and hasattr(data, "__len__"):
-        return _examples(data)
+        return [_example(*origin, index) for index, origin in enumerate(_origins(data))]
     shape = tuple(data.shape) if hasattr(data, "dtype") else ()
     if len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3, 4}):
         return [data]
@@ -57,9 +57,24 @@ def image_item(image: Any, index: int, label: str = "") -> Item:
         image = next((image[key] for key in _IMAGE_KEYS if key in image), image)
     if is_path(image):
         return file_item(DiskFile.at(user_path(image)), label)
-    if hasattr(image, "read"):  # an open file, such as an upload
-        image = image.read()
+    if hasattr(image, "read"):
+        return file_item(memory_file(image, index), label)
     return MemoryItem(f"image {index}", label, image)
+
+
+def memory_file(stream: Any, index: int = 0) -> MemoryFile:
+    """The whole content of an open binary file, such as an upload, under its name if it has one."""
+    name: Any = getattr(stream, "filename", None) or getattr(stream, "name", None)
+    name = os.fspath(name) if is_path(name) else f"image {index}"
+    try:
+        if getattr(stream, "seekable", bool)():
+            stream.seek(0)
+        content = stream.read()
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {name}. Give a file that is open in binary mode.") from error
+    if not isinstance(content, bytes):
+        raise InputError(f"Cannot read {name}. Give a file that is open in binary mode.")
+    return MemoryFile(name, content)
 
 
 def read_labelled(images: Any, labels: Any) -> Source:
@@ -80,16 +95,23 @@ def read_dataset(dataset: Any) -> Source:
     indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not indexed or _is_a(dataset, "IterableDataset"):
         dataset = list(as_images(dataset))
-    classes = _classes(dataset)
+    origins = _origins(dataset)
+    classes = {id(whole): _classes(whole) for whole in {id(w): w for w, _ in origins}.values()}
     items = []
-    for item, label in zip(_examples(dataset), _labels(dataset), strict=True):
+    for index, (whole, row) in enumerate(origins):
+        label, names = _label(whole, row), classes[id(whole)]
         text = label_text(label)
-        if classes and not isinstance(label, str) and text.isdecimal() and int(text) < len(classes):
-            text = classes[int(text)]
-        items.append(replace(item, label=text))
+        if not isinstance(label, str) and text.isdecimal() and int(text) < len(names):
+            text = names[int(text)]
+        items.append(replace(_example(whole, row, index), label=text))
+    warnings = []
+    if any(classes.values()) and not all(classes.values()):
+        warnings.append(
+            "Some of the joined data sets have no class names, so their numbers are the names."
+        )
     present = {item.label for item in items}
-    in_order = classes and present <= set(classes)
-    return gather(items, order=[name for name in classes if name in present] if in_order else None)
+    order = [name for names in classes.values() for name in names if name in present]
+    return gather(items, order=order if present == set(order) else None, warnings=warnings)
 
 
 def label_text(label: Any) -> str:
@@ -119,24 +141,26 @@ def _is_a(data: Any, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(data).__mro__)
 
 
-def _whole(dataset: Any) -> tuple[Any, list[int]]:
-    """The data set that torch's subsets were cut from, and which of its examples they hold."""
-    if type(dataset).__name__ != "Subset":
-        return dataset, list(range(len(dataset)))
-    whole, rows = _whole(dataset.dataset)
-    return whole, [rows[index] for index in dataset.indices]
+def _origins(dataset: Any) -> list[tuple[Any, int]]:
+    """For each example, the data set and row that torch's subsets and joins took it from."""
+    kind = type(dataset).__name__
+    if kind == "Subset":
+        origins = _origins(dataset.dataset)
+        return [origins[index] for index in dataset.indices]
+    if kind == "ConcatDataset":
+        return [origin for part in dataset.datasets for origin in _origins(part)]
+    return [(dataset, row) for row in range(len(dataset))]
 
 
-def _examples(dataset: Any) -> list[Item]:
-    """A data set's images, without labels. None is loaded yet."""
-    whole, rows = _whole(dataset)
+def _example(whole: Any, row: int, index: int) -> Item:
+    """Without its label, and not loaded yet."""
     if _indexed_by(whole) != "DatasetFolder":
-        return [_Example(f"image {index}", "", dataset, index) for index in range(len(rows))]
-    paths = [str(whole.samples[row][0]) for row in rows]
+        return _Example(f"image {index}", "", whole, row)
+    path = str(whole.samples[row][0])
     if whole.transform is None and getattr(whole.loader, "__name__", "") == "default_loader":
         # As files, they are the same images as when their folder is given.
-        return [file_item(DiskFile.at(path)) for path in paths]
-    return [_Example(path, "", dataset, index) for index, path in enumerate(paths)]
+        return file_item(DiskFile.at(path))
+    return _Example(path, "", whole, row)
 
 
 def _indexed_by(dataset: Any) -> str | None:
@@ -146,19 +170,17 @@ def _indexed_by(dataset: Any) -> str | None:
     return method.__qualname__.partition(".")[0] if from_torchvision else None
 
 
-def _labels(dataset: Any) -> Iterable[Any]:
+def _label(dataset: Any, row: int) -> Any:
     """Reading a list of labels saves decoding every image, where it is known to be in step."""
-    whole, rows = _whole(dataset)
-    kind = _indexed_by(whole)
-    if kind == "DatasetFolder" and whole.target_transform is None:
-        return [whole.samples[row][1] for row in rows]
-    if kind in ("CIFAR10", "MNIST") and whole.target_transform is None:
-        return [whole.targets[row] for row in rows]
-    return (_pair(dataset[index])[1] for index in range(len(dataset)))
+    kind = _indexed_by(dataset)
+    if kind == "DatasetFolder" and dataset.target_transform is None:
+        return dataset.samples[row][1]
+    if kind in ("CIFAR10", "MNIST") and dataset.target_transform is None:
+        return dataset.targets[row]
+    return _pair(dataset[row])[1]
 
 
 def _classes(dataset: Any) -> list[str]:
-    dataset, _ = _whole(dataset)
     if getattr(dataset, "target_transform", None) is not None:
         return []  # the numbers may no longer index the names
     names = getattr(dataset, "classes", None)

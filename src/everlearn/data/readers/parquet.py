@@ -3,8 +3,10 @@
 import json
 import re
 import threading
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,19 +16,25 @@ import pyarrow.parquet as pq
 
 from everlearn.core.errors import InputError
 from everlearn.data.images import BadImage
-from everlearn.data.items import (
-    Item,
-    Source,
-    choose_held_out,
-    class_name,
-    file_item,
-    gather,
-    label_order,
-    some,
-    split_rank,
+from everlearn.data.items import Item, Source, class_name, file_item, label_order, some
+from everlearn.data.readers.columns import HOW_TO_NAME, Columns, find_column, splits_of
+from everlearn.data.readers.files import (
+    MAX_FILES,
+    DiskFile,
+    File,
+    Tree,
+    base_name,
+    folder_name,
+    stamp,
+    unreadable,
 )
-from everlearn.data.readers.files import DiskFile, File, Tree, base_name, stamp, unreadable
-from everlearn.data.readers.tables import LABEL_HEADINGS
+from everlearn.data.readers.splits import (
+    TRAIN,
+    gather_splits,
+    is_filler,
+    split_in_path,
+    split_named,
+)
 
 _lock = threading.Lock()
 
@@ -65,90 +73,110 @@ def _open(file: File, version: tuple[int, ...]) -> pq.ParquetFile:
 
 @lru_cache(maxsize=4)
 def _row_group(column: _Column, group: int) -> pa.ChunkedArray:
-    try:
+    with _reading(column.file):
         table = _open(column.file, column.version)
         return table.read_row_group(group, [column.name], use_threads=False).column(0)
-    except (pa.ArrowException, OSError) as error:
-        raise unreadable(column.file, error) from error
 
 
-def read_parquet(tree: Tree, keys: list[str]) -> Source | None:
-    """None if no file has an image column."""
-    ranks = {key: _split_of(key) for key in keys}
+@contextmanager
+def _reading(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise unreadable(file, error) from error
+
+
+def _version(file: File) -> tuple[int, ...]:
+    on_disk = getattr(file, "path", None) or getattr(file, "archive", None)
+    return stamp(on_disk) if on_disk else ()
+
+
+def read_parquet(tree: Tree, keys: list[str], named: Columns, domains: bool) -> Source | None:
+    """None if no file has an image column. With `domains`, each folder is one."""
+    split_of = {key: split_in_path(key) for key in keys}
     warnings: list[str] = []
-    if 0 in ranks.values() and (unused := [key for key in keys if ranks[key] is None]):
+    if TRAIN in split_of.values() and (unused := [key for key in keys if split_of[key] is None]):
         warnings.append(f"Ignored files that belong to no known split: {some(unused, 3)}.")
-        keys = [key for key in keys if ranks[key] is not None]
-    _check_shards(tree, keys)
+        keys = [key for key in keys if split_of[key] is not None]
+    _check_shards(tree, keys, domains)
 
     splits: dict[int, list[Item]] = defaultdict(list)
-    declared: list[str] = []
+    declared: dict[str, None] = {}
     imageless = []
     for key in keys:
         file = tree.files[key]
-        version = stamp(file.path if isinstance(file, DiskFile) else tree.path)
-        try:
-            with _lock:
-                rows = _rows(file, version, declared)
-        except (pa.ArrowException, OSError) as error:
-            raise unreadable(file, error) from error
-        if rows is None:
+        if not (rows := image_rows(file, named)):
             imageless.append(key)
             continue
-        if unlabelled := sum(not row.label for row in rows):
+        with _lock, _reading(file):
+            table = _Table(file, rows[0].column.name, named)
+            labels, names = table.labels()
+            in_domain, in_split = table.texts("domain"), table.splits()
+        declared |= dict.fromkeys(names)
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            warnings.append(f"Several label numbers in {file.name} are one class: {some(twice)}.")
+        if unlabelled := labels.count(""):
             warnings.append(f"Ignored {unlabelled:,} rows without a label in {file.name}.")
-        splits[ranks[key] or 0] += [row for row in rows if row.label]
-    if not splits:
+        folder = base_name(_variant(key)) if domains else ""
+        for row, label, domain, split in zip(rows, labels, in_domain, in_split, strict=True):
+            if label:
+                item = replace(row, label=label, domain=domain or folder)
+                splits[(split_of[key] or TRAIN) if split is None else split].append(item)
+    if len(imageless) == len(keys):
         return None
     if imageless:
-        warnings.append(f"Ignored files that have no image column: {some(imageless, 3)}.")
-    held_out = choose_held_out(splits, warnings)
-    order = [*declared, *label_order({item.label for item in (*splits[0], *held_out)})]
-    return gather(splits[0], held_out, order, warnings)
+        warnings.append(f"Ignored files that have no images: {some(imageless, 3)}.")
+    found = label_order({item.label for items in splits.values() for item in items})
+    return gather_splits(splits, warnings, [*declared, *found])
 
 
-def _split_of(key: str) -> int | None:
-    for part in reversed(key.split("/")):
-        for word in re.split(r"[^A-Za-z]+", part):
-            if (rank := split_rank(word)) is not None:
-                return rank
-    return None
+def image_rows(file: File, named: Columns) -> list[_Row]:
+    """Without labels. Empty if the file has no column of images."""
+    with _lock, _reading(file):
+        table = _open(file, version := _version(file))
+        images = [field.name for field in table.schema_arrow if _holds_images(field.type)]
+        if not images:
+            return []
+        at = find_column("path", images, named, file.name) or 0
+        column = _Column(file, images[min(at, len(images) - 1)], version)
+        sizes = [table.metadata.row_group(group).num_rows for group in range(table.num_row_groups)]
+    if sum(sizes) > MAX_FILES:
+        raise InputError(f"{file.name} is over the limit of {MAX_FILES:,} rows.")
+    places = ((group, row) for group, size in enumerate(sizes) for row in range(size))
+    return [_Row(f"{file.name} row {n}", "", column, *place) for n, place in enumerate(places)]
 
 
-def _check_shards(tree: Tree, keys: list[str]) -> None:
+def _variant(key: str) -> str:
+    """The folders that tell one data set from another: not splits, `data` or partitions."""
+    parts = folder_name(key).split("/")
+    return "/".join(
+        p
+        for p in parts
+        if "=" not in p and not is_filler(p) and split_named(p.removeprefix("partial-")) is None
+    )
+
+
+def _check_shards(tree: Tree, keys: list[str], domains: bool) -> None:
     """A missing shard, or two variants of one data set, would silently change the result."""
-    shards: dict[tuple[str, int | None], list[tuple[str, int]]] = defaultdict(list)
+    shards: dict[tuple[str, str], list[int]] = defaultdict(list)
+    variants: dict[int | None, set[str]] = defaultdict(set)
     for key in keys:
         if match := re.match(r"(.*)-\d{5}-of-(\d{5})", base_name(key)):
-            shards[match[1], _split_of(key)].append((key.rpartition("/")[0], int(match[2])))
-    for (split, _), found in shards.items():
-        if len(folders := sorted({folder or "." for folder, _ in found})) > 1:
-            raise InputError(f"{tree.path} holds several data sets: {some(folders)}. Give one.")
-        if len(found) < found[0][1] and not tree.is_one_file:
+            shards[folder_name(key), match[1]].append(int(match[2]))
+        if match or split_in_path(key) is not None:
+            variants[split_in_path(key)].add(_variant(key) or ".")
+    several = next((sorted(found) for found in variants.values() if len(found) > 1), None)
+    if several and not domains:
+        raise InputError(
+            f"{tree.path} holds several data sets: {some(several)}. "
+            "Give one, or use them as domains in the domain-incremental scenario."
+        )
+    for (_, split), counts in shards.items():
+        if len(counts) < counts[0] and not tree.is_one_file:
             raise InputError(
-                f"{tree.path} is incomplete: it has {len(found)} of the {found[0][1]} {split} "
+                f"{tree.path} is incomplete: it has {len(counts)} of the {counts[0]} {split} "
                 "files. Fetch the rest, or rename these to use them alone."
             )
-
-
-def _rows(file: File, version: tuple[int, ...], declared: list[str]) -> list[_Row] | None:
-    table = _open(file, version)
-    schema = table.schema_arrow
-    images = [field.name for field in schema if _holds_images(field.type)]
-    if not images:
-        return None
-    image = next((name for name in images if name.lower() in ("image", "img")), images[0])
-    column = _Column(file, image, version)
-    label, names = _label_column(file, schema, image)
-    declared += names
-    values = table.read([label], use_threads=False).column(0).to_pylist() if label else None
-    labels = {value: _label(file, value, names) for value in set(values or ())}
-    rows: list[_Row] = []
-    for group in range(table.num_row_groups):
-        for row in range(table.metadata.row_group(group).num_rows):
-            text = labels[values[len(rows)]] if values else ""
-            rows.append(_Row(f"{file.name} row {len(rows)}", text, column, group, row))
-    return rows
 
 
 def _holds_images(kind: pa.DataType) -> bool:
@@ -157,26 +185,95 @@ def _holds_images(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
-def _label_column(file: File, schema: pa.Schema, image: str) -> tuple[str | None, list[str]]:
-    """The column's name, and its class names if the metadata has them."""
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        named = {
-            column: [class_name(name) for name in feature["names"]]
-            for column, feature in features.items()
-            if "names" in feature
+class _Table:
+    """The columns of one file that are not its images."""
+
+    def __init__(self, file: File, image: str, named: Columns) -> None:
+        self.file, self.named, self.table = file, named, _open(file, _version(file))
+        self.schema = self.table.schema_arrow
+        self.others = [f.name for f in self.schema if f.name != image and not _holds_images(f.type)]
+        try:
+            features = json.loads(self.schema.metadata[b"huggingface"])["info"]["features"]
+            features = {
+                name: f.get("feature", f) for name, f in features.items() if isinstance(f, dict)
+            }
+            self.names = {
+                column: [class_name(name) for name in feature["names"]]
+                for column, feature in features.items()
+                if "names" in feature
+            }
+        except (TypeError, KeyError, ValueError, AttributeError):
+            self.names = {}
+
+    def column(self, role: str) -> str | None:
+        header = self.schema.names
+        at = find_column(role, header, self.named, self.file.name)
+        if at is not None and at >= len(header):
+            raise InputError(f"{self.file.name} has only {len(header)} columns.")
+        return header[at] if at is not None and header[at] in self.others else None
+
+    def texts(self, role: str, column: str | None = None) -> list[str]:
+        if not (column := column or self.column(role)):
+            return [""] * self.table.metadata.num_rows
+        values = [
+            self._single(column, value)
+            for value in self.table.read([column], use_threads=False).column(0).to_pylist()
+        ]
+        texts = {
+            value: _label(self.file, value, self.names.get(column, [])) for value in set(values)
         }
-    except (TypeError, KeyError, ValueError, AttributeError):
-        named = {}
-    others = [f.name for f in schema if f.name != image and not pa.types.is_nested(f.type)]
-    usual = [name for heading in LABEL_HEADINGS for name in others if name.lower() == heading]
-    candidates = usual[:1] or [name for name in others if name in named] or others
-    if len(candidates) > 1:
-        raise InputError(
-            f"Cannot tell which column of {file.name} is the label: {some(candidates)}. "
-            "Name it 'label'."
+        return [texts[value] for value in values]
+
+    def labels(self) -> tuple[list[str], list[str]]:
+        """Each row's class, and the class names in the metadata."""
+        if not (column := self.column("label")):
+            taken = (self.column("domain"), self._split_column())
+            others = [
+                n
+                for n in self.others
+                if n not in taken and not pa.types.is_nested(self.schema.field(n).type)
+            ]
+            candidates = [
+                name for name in self.others if name in self.names and name not in taken
+            ] or others
+            if len(candidates) > 1 or any(
+                re.search(r"(^|_)(id|path|name)$", n.lower())
+                and not re.search("class|label|categ", n.lower())
+                for n in candidates
+            ):
+                raise InputError(
+                    f"Cannot tell which column of {self.file.name} is the label: "
+                    f"{some(self.others)}. {HOW_TO_NAME.format('label')}"
+                )
+            column = next(iter(candidates), None)
+        return self.texts("label", column), self.names.get(column or "", [])
+
+    def splits(self) -> list[int | None]:
+        texts = self.texts("split", column := self._split_column())
+        splits = splits_of(column or "", set(texts))
+        if splits is None and "split" in self.named:
+            raise InputError(
+                f"The column {column!r} of {self.file.name} must hold train, test or val."
+            )
+        return [(splits or {}).get(text) for text in texts]
+
+    def _split_column(self) -> str | None:
+        flags = (
+            name
+            for name in self.others
+            if name.lower().startswith("is_") and splits_of(name, {"1"})
         )
-    return (candidates[0], named.get(candidates[0], [])) if candidates else (None, [])
+        return self.column("split") or next(flags, None)
+
+    def _single(self, column: str, value: Any) -> Any:
+        if isinstance(value, list) and len(value) < 2:
+            value = value[0] if value else None
+        if isinstance(value, list | dict):
+            raise InputError(
+                f"The column {column!r} of {self.file.name} gives an image several labels. "
+                "Keep one, or choose another column with --column label=NAME."
+            )
+        return value
 
 
 def _label(file: File, value: Any, names: list[str]) -> str:

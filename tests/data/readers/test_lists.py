@@ -84,7 +84,7 @@ def test_split_column_missing_files_and_missing_labels(tmp_path):
     source = read(tmp_path, "\n".join(rows))
     assert reds([source.train[0], *source.test]) == [("NA", 1), ("NA", 2)]
     assert "were taken for classes: NA." in source.warnings[0]
-    assert source.warnings[1].endswith("no image or label: 4.")
+    assert source.warnings[1].endswith("no image or label, on line 4.")
     with pytest.raises(BadImage, match=r"gone\.png: No such file"):
         source.train[1].open()
 

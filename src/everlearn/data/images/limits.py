@@ -1,0 +1,27 @@
+"""What one image may be at most. Each limit is checked before any pixel is decoded."""
+
+from everlearn.core.errors import InputError
+
+MAX_PIXELS = 120_000_000
+MAX_JPEG_PIXELS = 250_000_000  # a JPEG can be decoded at a fraction of its size
+MAX_SIDE = 65_535
+MAX_BYTES = 512 * 2**20
+
+
+class BadImage(InputError):
+    """One image cannot be used. Readers of many images skip it and name it."""
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise BadImage(f"the file is over the limit of {MAX_BYTES >> 20} MiB for one image")
+
+
+def check_size(width: int, height: int, most: int = MAX_PIXELS) -> None:
+    size = f"{width} x {height} pixels"
+    if width * height > most:
+        raise BadImage(f"{size} is over the limit of {most // 10**6} megapixels")
+    if max(width, height) > MAX_SIDE:
+        raise BadImage(f"{size} is over the limit of {MAX_SIDE:,} pixels for one side")
+    if width * height == 0:
+        raise BadImage("the image has no pixels")

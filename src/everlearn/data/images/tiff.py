@@ -1,0 +1,136 @@
+"""TIFF files: their pages, and the tags that say what their values mean."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image
+
+from everlearn.data.images.levels import HighBitImage
+from everlearn.data.images.limits import BadImage, check_size
+
+MAX_PAGES = 10_000
+MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _DESCRIPTION, _ORIENTATION = 254, 258, 262, 270, 274
+_MAX_VALUE, _SIGNED_MIN_VALUE, _SIGNED_MAX_VALUE = 281, 340, 341
+_THUMBNAIL_OR_MASK = 0b101
+
+
+class Tiff:
+    """Pillow decodes the pages, except for the kinds that it would refuse or cut to 8 bits."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.pillow = file, None
+        from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
+
+        file.seek(0)
+        header = file.read(8)
+        tags = ImageFileDirectory_v2(header + file.read(8) if b"+" in header[2:4] else header)
+        self.offsets: dict[int, int] = {}  # where each page starts, and its number
+        self.pages: list[int] = []  # without thumbnails and masks
+        description = ""
+        while tags.next and tags.next not in self.offsets:
+            if len(self.offsets) == MAX_PAGES:
+                raise BadImage(f"it is over the limit of {MAX_PAGES:,} pages")
+            number = self.offsets[tags.next] = len(self.offsets)
+            file.seek(tags.next)
+            tags.load(file)
+            description = description or str(tags.get(_DESCRIPTION, ""))
+            if len(tags) and not _first(tags, _SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+                self.pages.append(number)
+        self.pages = self.pages or [0]
+        # ImageJ and OME-TIFF store each colour channel as a page.
+        stated = re.search(r'(?m)^channels=([23])$|SizeC="([23])"', description)
+        channels = int(stated[1] or stated[2]) if stated else 1
+        in_order = "SizeC" not in description or "XYC" in description or channels == len(self.pages)
+        file.seek(0)
+        with suppress(SyntaxError):
+            self.pillow = TiffImageFile(file)
+        is_grey = self.pillow is None or len(self.pillow.getbands()) == 1
+        self.channels = channels if is_grey and in_order and not len(self.pages) % channels else 1
+
+    def __len__(self) -> int:
+        return len(self.pages) // self.channels
+
+    def picture(self, index: int) -> Image.Image | HighBitImage:
+        pages = self.pages[index * self.channels : (index + 1) * self.channels]
+        first, *others = map(self._page, pages)
+        if not others:
+            return first
+        planes = [
+            p.values if isinstance(p, HighBitImage) else np.asarray(p) for p in (first, *others)
+        ]
+        values = np.dstack([*planes, np.zeros_like(planes[0])][:3])
+        if isinstance(first, HighBitImage):
+            return HighBitImage(values, first.declared, first.inverted)
+        return Image.fromarray(values)
+
+    def _page(self, number: int) -> Image.Image | HighBitImage:
+        image = self.pillow
+        try:
+            if image is not None:
+                image.seek(number)
+        except SyntaxError:
+            image = None
+        if image is None:
+            return self._with_tifffile(number)
+        check_size(*image.size)
+        wide_colour = image.mode in ("RGB", "RGBA") and _first(image.tag_v2, _BITS, 8) > 8
+        if wide_colour:
+            with suppress(BadImage):
+                return self._with_tifffile(number)
+        image.load()
+        if wide_colour:
+            return _tagged(np.asarray(image).astype(np.uint16) * 257, image.tag_v2)
+        return from_pillow(image) or image.copy()
+
+    def _with_tifffile(self, number: int) -> Image.Image | HighBitImage:
+        import tifffile
+
+        self.file.seek(0)
+        with tifffile.TiffFile(self.file, name="image.tif") as file:
+            page = file.pages[number].aspage()
+            check_size(page.imagewidth, page.imagelength)
+            tags = {tag.code: tag.value for tag in page.tags if tag.count <= 4}
+            if page.samplesperpixel > 4 or page.imagedepth > 1 or page.photometric > 2:
+                raise BadImage("it is not a grey or RGB picture. Export one from it")
+            if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+                raise BadImage("this kind of TIFF needs one more package: pip install imagecodecs")
+            values = page.asarray(maxworkers=1)
+            values = np.moveaxis(values, 0, -1) if page.axes.startswith("S") else values
+        if values.ndim == 3 and values.shape[2] == 2:
+            values = values[..., 0]
+        orientation = int(_first(tags, _ORIENTATION, 1))
+        values = values.swapaxes(0, 1) if orientation > 4 else values
+        values = values[:: -1 if orientation in (3, 4, 7, 8) else 1]
+        return _tagged(values[:, :: -1 if orientation in (2, 3, 6, 7) else 1], tags)
+
+
+def from_pillow(image: Image.Image) -> HighBitImage | None:
+    """A loaded image's values, if it is one of Pillow's high-bit grey kinds."""
+    if not image.mode.startswith(("I", "F")):
+        return None
+    return _tagged(np.asarray(image), getattr(image, "tag_v2", {}))
+
+
+def _tagged(values: np.ndarray, tags: Mapping[int, Any]) -> HighBitImage:
+    bits = _first(tags, _BITS, 16)
+    black = min(_first(tags, _SIGNED_MIN_VALUE, 0), 0)
+    white = _first(tags, _SIGNED_MAX_VALUE, 0) or _first(tags, _MAX_VALUE, 0)
+    # Some programs note each image's own brightest value there, which says nothing of the scale.
+    is_scale = white in (1, 255, 1023, 4095, 16383) or white > np.nanmax(values)
+    if not is_scale or white >= 65535 or (white == 1 and values.dtype.kind != "f"):
+        black, white = 0, 0
+    if not white and bits < 16 and values.dtype.kind == "u":
+        white = 2**bits - 1
+    declared = (float(black), float(white)) if white > black else None
+    return HighBitImage(values, declared, inverted=_first(tags, _PHOTOMETRIC, 1) == 0)
+
+
+def _first(tags: Mapping[int, Any], tag: int, default: int) -> Any:
+    value = tags.get(tag, default)
+    value = value[0] if isinstance(value, tuple) and value else value
+    return value if isinstance(value, int | float) else default

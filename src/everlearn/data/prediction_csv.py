@@ -1,0 +1,57 @@
+"""Predictions as CSV that is safe in a spreadsheet, and that `learn` reads back unchanged."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import IO, Any
+
+from everlearn.core.text import printable
+
+HEADER = ["path", "label", "confidence", "familiarity"]
+# A spreadsheet would run or trim these, or take them for one of its error values.
+_NEEDS_APOSTROPHE = re.compile(r"'*[=+\-@#\s]")
+# Also at the separators of other locales, where the rest of the cell could become a formula.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def write_predictions(predictions: Iterable[Any], stream: IO[str]) -> int:
+    """Write each prediction as soon as it comes, and return how many there were."""
+    on_terminal = stream.isatty()
+    if not on_terminal and hasattr(stream, "reconfigure"):
+        # Windows would use its local code page, and change the line ends inside names.
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+
+    def text(value: str) -> str:
+        return _cell(printable(value) if on_terminal else value)
+
+    count = 0
+    for count, each in enumerate(predictions, 1):
+        if count == 1:
+            ranks = range(1, len(each.top) + 1)
+            tops = [name for rank in ranks for name in (f"top{rank}", f"top{rank}_confidence")]
+            stream.write(",".join(HEADER + tops) + "\n")
+        row = [text(each.path), text(each.label or "")]
+        row += [f"{each.confidence:.4f}", f"{each.familiarity:.4f}"]
+        for guess in each.top:
+            row += [text(guess.label), f"{guess.confidence:.4f}"]
+        stream.write(",".join(row) + "\n")
+        stream.flush()
+    return count
+
+
+def is_header(headings: Sequence[str]) -> bool:
+    return {*HEADER, "top1"} <= set(headings)
+
+
+def without_apostrophe(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NEEDS_APOSTROPHE.match(cell) else cell
+
+
+def restore_bytes(path: str) -> str:
+    """A file name that was not valid UTF-8, from the escapes that stand for its bytes."""
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), path)
+
+
+def _cell(text: str) -> str:
+    text = text.encode("utf-8", "backslashreplace").decode()
+    text = f"'{text}" if _NEEDS_APOSTROPHE.match(text) else text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

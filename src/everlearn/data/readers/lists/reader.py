@@ -1,0 +1,209 @@
+"""The labels, splits and domains of a list's rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from everlearn.core.errors import InputError
+from everlearn.data.items import Item, Source, class_name, some
+from everlearn.data.readers.columns import (
+    HOW_TO_NAME,
+    Columns,
+    find_column,
+    heading,
+    splits_of,
+    truth,
+)
+from everlearn.data.readers.files import Tree
+from everlearn.data.readers.lists.rows import Row, cell_at, clean, whole_number
+from everlearn.data.readers.lists.table import Table, read_table
+from everlearn.data.readers.splits import TRAIN, gather_splits, split_named
+
+_GAP_WORDS = ("na", "n/a", "nan", "null")  # each is also some real class's name
+_SEVERAL_LABELS = re.compile(r"""\[.+,.+\]|\{\s*["']choices["'].*""")
+
+Splits = dict[int, list[Item]]
+
+
+class NoLabels(InputError):
+    """The list names images, and nothing else."""
+
+
+def read_list(tree: Tree, key: str, named: Columns) -> Source:
+    warnings: list[str] = []
+    table = read_table(tree, key, named, warnings)
+    return gather_splits(labelled_images(table, named, warnings, alone=True), warnings)
+
+
+def read_paths(tree: Tree, key: str, named: Columns, warnings: list[str]) -> list[Item]:
+    """Every image that a list names. It needs no labels, and any that it has are not read."""
+    table = read_table(tree, key, named, warnings)
+    items = {line: table.image(cells, table.split) for line, cells in table.rows}
+    _report_lines(table, [line for line, item in items.items() if not item], "image", warnings)
+    return [item for item in items.values() if item]
+
+
+def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bool) -> Splits:
+    """For a list that is not `alone`, its own name tells the split of rows that state none."""
+    label_at = find_column("label", table.header, named, table.name)
+    label_at = None if label_at == table.path_at else label_at
+    domain_at = find_column("domain", table.header, named, table.name)
+    split_at, split_of = _split_column(table, named, label_at)
+    label_of = _labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
+    rows = _reviewed(table, label_at, warnings) if table.is_of_predictions else table.rows
+    is_headed = label_at is not None and table.header
+
+    splits: Splits = defaultdict(list)
+    listed_as: dict[str, str] = {}
+    incomplete = []
+    for line, cells in rows:
+        path, label, stated = (
+            cell_at(cells, table.path_at),
+            label_of(line, cells),
+            cell_at(cells, split_at),
+        )
+        if (split := split_of.get(stated)) is None and stated:
+            raise InputError(
+                f"{table.name}, line {line}: the split is {stated!r}. Use train, test or val."
+            )
+        too_wide = is_headed and any(map(clean, cells[len(table.header) :]))
+        if too_wide or (not table.is_of_predictions and re.search("[\r\n]", path + label)):
+            raise InputError(
+                f"{table.name}, line {line}: the cells do not match the columns. "
+                "Check its quotes, and quote any cell that contains the separator."
+            )
+        item = table.image(cells, table.split if split is None else split) if label else None
+        if item is None:
+            incomplete.append(line)
+            continue
+        if table.searches and listed_as.setdefault(item.name, path).lower() != path.lower():
+            raise InputError(
+                f"{table.name}, line {line}: {path!r} and {listed_as[item.name]!r} both lead to "
+                f"{item.name}. Give paths that start from the list's folder."
+            )
+        item = replace(item, label=label, domain=class_name(cell_at(cells, domain_at)))
+        splits[(TRAIN if alone else table.split) if split is None else split].append(item)
+    _report_lines(table, incomplete, "image or label", warnings)
+    return splits
+
+
+def _report_lines(table: Table, lines: list[int], lacking: str, warnings: list[str]) -> None:
+    if lines:
+        which = f"line {lines[0]}" if len(lines) == 1 else f"lines {some(lines)}"
+        warnings.append(f"Ignored rows of {table.name} with no {lacking}, on {which}.")
+
+
+def _split_column(
+    table: Table, named: Columns, label_at: int | None
+) -> tuple[int | None, dict[str, int]]:
+    """By its heading, or else the one column that divides the rows into splits."""
+    at = find_column("split", table.header, named, table.name)
+    if at is not None and at not in (table.path_at, label_at):
+        values = table.values(at)
+        by_name = {value: split for value in values if (split := split_named(value)) is not None}
+        return at, splits_of(cell_at(table.header, at), values) or by_name
+    width = max(len(cells) for _, cells in table.rows)
+    others = [index for index in range(min(width, 64)) if index not in (table.path_at, label_at)]
+    found = {}
+    for index in others if label_at is not None or len(others) > 1 else ():
+        title, values = cell_at(table.header, index), table.values(index)
+        # In a one-hot list, a column "train" is a class.
+        is_one_hot = label_at is None and split_named(title) is not None
+        splits = None if is_one_hot else splits_of(title, values)
+        if splits and len(set(splits.values())) > 1:
+            found[index] = splits
+    if len(found) > 1:
+        titles = [cell_at(table.header, index) or index + 1 for index in found]
+        raise InputError(
+            f"Cannot tell which column of {table.name} is the split: {some(titles)}. "
+            + HOW_TO_NAME.format("split")
+        )
+    return next(iter(found.items()), (None, {}))
+
+
+def _labels(
+    table: Table, at: int | None, taken: set[int | None], warnings: list[str]
+) -> Callable[[int, list[str]], str]:
+    """A function from a line's number and cells to its class."""
+    if at is None:
+        used = {i for _, cells in table.rows for i, cell in enumerate(cells) if clean(cell)}
+        others = sorted(used - taken)
+        if not others:
+            raise NoLabels(f"Cannot tell which column of {table.name} is the label: it has none.")
+        if len(others) > 1:
+            return _one_hot(table, others)
+        at = others[0]
+        if len(table.rows) >= 10 and len(table.values(at)) == len(table.rows):
+            warnings.append(
+                f"Each row of {table.name} has a class of its own, from the column "
+                f"{cell_at(table.header, at) or at + 1!r}. Is that a label?"
+            )
+    cells = table.values(at)
+    if not any(cells):
+        raise NoLabels(f"The label column of {table.name} is empty.")
+    if table.is_of_predictions:  # these are class names already
+        return lambda line, row: class_name(cell_at(row, at))
+    if several := sorted(filter(_SEVERAL_LABELS.fullmatch, cells)):
+        raise InputError(f"{table.name} gives an image several labels: {several[0]:.80}. Keep one.")
+    if doubtful := sorted(cell for cell in cells if cell.lower() in _GAP_WORDS):
+        warnings.append(
+            f"These labels in {table.name} were taken for classes: {some(doubtful)}. "
+            "If they mean that there is no label, empty those cells."
+        )
+    # In a column of whole numbers, 3.0 is the class 3. Leading zeros are kept.
+    numbers = {cell: whole_number(cell) for cell in cells if cell and not cell.isdecimal()}
+    numbers = {} if None in numbers.values() else numbers
+    names = {cell: class_name(numbers.get(cell, cell)) for cell in cells}
+    return lambda line, row: names[cell_at(row, at)]
+
+
+def _one_hot(table: Table, columns: list[int]) -> Callable[[int, list[str]], str]:
+    """One column for each class, with a 1 in the rows that have it."""
+
+    def mark(cell: str) -> bool | None:
+        return truth(str(number) if (number := whole_number(cell)) is not None else cell)
+
+    titles = {index: cell_at(table.header, index) for index in columns}
+    cells = {clean(cell) for _, row in table.rows for i, cell in enumerate(row) if i in titles}
+    if not all(titles.values()) or None in map(mark, cells):
+        shown = [title or f"column {index + 1}" for index, title in titles.items()]
+        raise InputError(
+            f"Cannot tell which column of {table.name} is the label: {some(shown)}. "
+            + HOW_TO_NAME.format("label")
+        )
+    marks = {cell for cell in cells if mark(cell)}
+
+    def label(line: int, row: list[str]) -> str:
+        marked = [titles[i] for i, cell in enumerate(row) if i in titles and clean(cell) in marks]
+        if len(marked) > 1:
+            raise InputError(
+                f"{table.name}, line {line}: the image has several labels: {some(marked)}. "
+                "Keep one, or choose a column with --column label=NAME."
+            )
+        return class_name(marked[0]) if marked else ""
+
+    return label
+
+
+def _reviewed(table: Table, label_at: int | None, warnings: list[str]) -> list[Row]:
+    """A label that still equals the model's guess counts as reviewed only if a column says so."""
+    headings = [heading(cell) for cell in table.header]
+    guess_at = headings.index("top1")
+    marks_at = headings.index("reviewed") if "reviewed" in headings else None
+    guesses = {
+        line
+        for line, cells in table.rows
+        if cell_at(cells, label_at) == cell_at(cells, guess_at)
+        and truth(cell_at(cells, marks_at)) is False
+    }
+    if guesses and marks_at is None:
+        warnings.append(
+            f"{len(guesses):,} of the {len(table.rows):,} labels in {table.name} are still the "
+            "model's own guesses, and are used as if someone had reviewed them. To use only "
+            "corrected and reviewed rows, add a column 'reviewed' with an x in each checked row."
+        )
+    elif guesses:
+        warnings.append(f"Ignored {len(guesses):,} guesses in {table.name} that are not reviewed.")
+        return [row for row in table.rows if row[0] not in guesses]
+    return table.rows

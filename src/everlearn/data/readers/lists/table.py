@@ -1,0 +1,130 @@
+"""A list as a table: where its header ends, and which image each row names."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from everlearn.core.errors import InputError
+from everlearn.data import prediction_csv
+from everlearn.data.frames.video import is_media_name
+from everlearn.data.items import Item
+from everlearn.data.readers.columns import HEADINGS, Columns, find_column, heading
+from everlearn.data.readers.files import Tree
+from everlearn.data.readers.lists.paths import Finder
+from everlearn.data.readers.lists.rows import Row, cell_at, clean, read_rows
+from everlearn.data.readers.splits import TRAIN, split_in_path, split_named
+
+_ABOVE_AT_MOST = 30  # rows of titles and headers
+_TRIED = 200  # rows, to tell which column leads to images
+
+
+class NotAList(InputError):
+    """The file does not lead to images at all."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    header: list[str]
+    rows: list[Row]
+    path_at: int
+    split: int  # of the rows that do not state their own
+    finder: Finder
+    searches: bool  # whether its paths are incomplete
+
+    @cached_property
+    def is_of_predictions(self) -> bool:
+        return prediction_csv.is_header([heading(cell) for cell in self.header])
+
+    def values(self, index: int | None) -> set[str]:
+        return {cell_at(cells, index) for _, cells in self.rows}
+
+    def image(self, cells: list[str], split: int) -> Item | None:
+        """A missing image stays in the list, to be skipped and named like a damaged one."""
+        if not (text := cell_at(cells, self.path_at)):
+            return None
+        if self.searches:
+            return self.finder.search(text, split) or self.finder.missing(text)
+        if found := _as_listed(self.finder, cells[self.path_at]):
+            return found
+        return self.finder.missing(text) if is_media_name(text) or self.is_of_predictions else None
+
+
+def read_table(
+    tree: Tree, key: str, named: Columns, warnings: list[str], sample: bool = False
+) -> Table:
+    name = tree.files[key].name
+    rows = read_rows(tree.files[key], warnings, sample)
+    finder, split = Finder(tree, key), split_in_path(key) or TRAIN
+    columns = _path_columns(name, rows, named)
+
+    def find(cells: list[str], at: int, searches: bool) -> Item | None:
+        if not (text := cell_at(cells, at)):
+            return None
+        if not searches:
+            return _as_listed(finder, cells[at])
+        stated = (found for cell in cells if (found := split_named(cell)) is not None)
+        return finder.search(text, next(stated, split))
+
+    for searches, (at, has_endings) in product((False, True), columns):
+        if has_endings:
+            leads_to_images = any(find(cells, at, searches) for _, cells in rows)
+        else:  # any column of small numbers matches a few photos called 1.jpg and 2.jpg
+            tried = [cells for _, cells in rows[:: max(1, len(rows) // _TRIED)]]
+            hits = {cells[at] for cells in tried if find(cells, at, searches)}
+            leads_to_images = 2 * len(hits) >= max(1, len(tried) - 1)
+        if leads_to_images:
+            first = next(
+                index
+                for index, (_, cells) in enumerate(rows)
+                if is_media_name(cell_at(cells, at)) or find(cells, at, searches)
+            )
+            # Without endings, a missing image cannot be told from a header.
+            header_at = _header_at(
+                rows[:first], named, first - 1 if has_endings else min(first, 1) - 1
+            )
+            header = list(map(clean, rows[header_at][1])) if header_at >= 0 else []
+            body = rows[first if has_endings else header_at + 1 :]
+            return Table(name, header, body, at, split, finder, searches)
+    if columns and columns[0][1]:
+        example = next(filter(is_media_name, (cell_at(cells, columns[0][0]) for _, cells in rows)))
+        raise NotAList(
+            f"None of the images in {name} was found, such as {example!r}. "
+            "Paths start from the list's own folder."
+        )
+    raise NotAList(
+        f"{name} names no image files. Each row needs a path and a label, "
+        "such as: photos/tom.jpg,cat"
+    )
+
+
+def _path_columns(name: str, rows: list[Row], named: Columns) -> list[tuple[int, bool]]:
+    """The columns that may lead to images, likeliest first, and whether each has file endings."""
+    endings = Counter(
+        index
+        for _, cells in rows
+        for index, cell in enumerate(cells)
+        if "." in cell and is_media_name(clean(cell))
+    )
+    top = (row for row in rows[:_ABOVE_AT_MOST] if _header_at([row], named, -1) == 0)
+    header = next(top, rows[0] if rows else (0, []))[1]
+    at = find_column("path", header, named, name)
+    if at is not None and ("path" in named or prediction_csv.is_header(list(map(heading, header)))):
+        return [(at, at in endings)]
+    if endings:  # a column of bare file names often stands beside the one that leads to the files
+        return [(index, True) for index, _ in endings.most_common(8)]
+    return [(index, False) for index in dict.fromkeys((at or 0, *range(min(4, len(header)))))]
+
+
+def _header_at(rows: list[Row], named: Columns, otherwise: int) -> int:
+    """The last of the top rows that has a heading that we know."""
+    known = {*HEADINGS["label"], *(heading(str(text)) for text in named.values())}
+    known = {text for text in known if not text.isdecimal()}
+    top = enumerate(rows[:_ABOVE_AT_MOST])
+    return max((i for i, (_, cells) in top if known & set(map(heading, cells))), default=otherwise)
+
+
+def _as_listed(finder: Finder, cell: str) -> Item | None:
+    spellings = dict.fromkeys((prediction_csv.without_apostrophe(cell), clean(cell)))
+    return next(filter(None, map(finder.exact, spellings)), None)

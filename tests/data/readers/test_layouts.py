@@ -1,0 +1,272 @@
+"""Each layout must give what clean class folders give."""
+
+import io
+import json
+import shutil
+import zipfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pictures import encoded, reds, solid, write_files, write_parquet
+
+from everlearn.core.errors import InputError
+from everlearn.data.images import BadImage
+from everlearn.data.sources import find_images, open_source
+
+TRAIN, TEST = [("cat", 1), ("dog", 2)], [("cat", 3)]
+FLAT = {"a.png": 1, "b.png": 2, "c.png": 3}
+SPLIT = {"train/a.png": 1, "train/b.png": 2, "test/a.png": 3}
+
+
+def folders(train, test):
+    return {f"{train}/cat/a.png": 1, f"{train}/dog/a.png": 2, f"{test}/cat/a.png": 3}
+
+
+def lines(*records):
+    return "\n".join(map(json.dumps, records))
+
+
+def task(image, *choices):
+    results = [{"value": {"choices": list(choices)}}]
+    return {"id": 1, "data": {"image": image}, "annotations": [{"result": results}]}
+
+
+def write(root, files):
+    return write_files(root, {k: v.encode() if isinstance(v, str) else v for k, v in files.items()})
+
+
+WITH_TEST = [
+    folders("training_set", "test_set"),
+    folders("Training Data", "TestImages"),
+    folders("seg_train/seg_train", "seg_test/seg_test") | {"seg_pred/seg_pred/a.png": 9},
+    folders("set/v1/train2017/images", "set/v1/val2017/images"),
+    {"cat/train/a.png": 1, "dog/train/a.png": 2, "cat/test/a.png": 3},
+    SPLIT
+    | {
+        "train/metadata.csv": "file_name,label\na.png,cat\nb.png,dog",
+        "test/metadata.jsonl": lines({"file_name": "a.png", "label": ["cat"]}),
+    },
+    SPLIT
+    | {
+        "train/_classes.csv": "filename, cat, dog\na.png, 1, 0\nb.png, 0, 1",
+        "test/_classes.csv": "filename, cat, dog\na.png, 1, 0",
+    },
+    SPLIT | {"train.csv": "id,label\na,cat\nb,dog", "test.csv": "id,label\na.png,cat"},
+    SPLIT | {"all.csv": "id,label,set\na,cat,train\nb,dog,train\na,cat,test"},
+    FLAT | {"l.csv": "path,label,is_valid\na.png,cat,False\nb.png,dog,False\nc.png,cat,True"},
+    FLAT | {"l.csv": "path,kind,is_training_image\na.png,cat,1\nb.png,dog,1\nc.png,cat,0"},
+    FLAT | {"l.csv": "path,label,Usage\na.png,cat,Training\nb.png,dog,Training\nc.png,cat,Test"},
+    FLAT | {"l.csv": "TRAIN,gs://x/a.png,cat\nTRAIN,gs://x/b.png,dog\nTEST,gs://x/c.png,cat"},
+]
+WITHOUT_TEST = [
+    {"images/cat/a.png": 1, "images/dog/a.png": 2},
+    {"cat-!-0.png": 1, "dog-!-0.png": 2, "manifest.json": "{}"},
+    SPLIT
+    | {
+        "train.csv": "id;breed\na;cat\nb;dog",
+        "test.csv": "id\na",
+        "sample_submission.csv": "id,breed\na,cat",
+    },
+    {"x/1.png": 1, "y/2.png": 2, "metadata.csv": "file_name,label\nx/1.png,cat\ny/2.png,dog"},
+    {
+        "cat/1.png": 1,
+        "dog/2.png": 2,
+        "metadata.csv": "file_name,text\ncat/1.png,Tom\ndog/2.png,Rex",
+    },
+    {"train/1.png": 1, "train/2.png": 2, "labels.csv": "Title\nid,label\n1,cat\n2,dog"},
+    FLAT
+    | {
+        "e.csv": "image,id,choice\n/data/upload/1/0a1b2c3d-a.png,1,cat\n"
+        "/data/local-files/?d=in%2Fb.png,2,dog"
+    },
+    FLAT
+    | {
+        "e.json": json.dumps(
+            [task("/data/upload/1/a.png", "cat"), task("/up/b.png", "dog"), task("/up/c.png")]
+        )
+    },
+    FLAT | {"l.csv": "path,label,notes\na.png,cat," + "x" * 300_000 + "\nb.png,dog,"},
+]
+
+
+@pytest.mark.parametrize(
+    "files", WITH_TEST + WITHOUT_TEST, ids=range(len(WITH_TEST + WITHOUT_TEST))
+)
+def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
+    folder = write(tmp_path / "in", files)
+    archive = tmp_path / shutil.make_archive(tmp_path / "a", "zip", folder)
+    for given_as in (folder, archive, io.BytesIO(archive.read_bytes())):
+        source = open_source(given_as)
+        assert (reds(source.train), reds(source.test or ())) == (TRAIN, TEST * (files in WITH_TEST))
+
+
+@pytest.mark.parametrize(
+    ("files", "classes", "warning"),
+    [
+        ({"train_station/x/a.png": 1, "test_tube/x/a.png": 2}, ["test_tube", "train_station"], ""),
+        (
+            {"a.png": 1, "b.png": 2, "l.csv": "f,bus,train\na.png,1,0\nb.png,0,1"},
+            ["bus", "train"],
+            "come from",
+        ),
+        (
+            {"a.png": 1, "b.png": 2, "l.csv": "a.png,test\nb.png,train"},
+            ["test", "train"],
+            "come from",
+        ),
+        ({f"{a}/{b}/1.png": 1 for a in "AB" for b in "xy"}, ["A", "B"], "same subfolders: x, y"),
+        ({"train/images/1.png": 1, "valid/images/1.png": 2}, ["images"], "taken for classes"),
+        ({"train/1.png": 1}, ["train"], "taken for classes"),
+        (
+            {"1.png": 1, "2.png": 2, "sales.csv": "n,v\n" + "1,5\n2,7\n" * 9},
+            ["in"],
+            "no class folders",
+        ),
+        (
+            {"p/1.png": 1, "p/2.png": 2, "q/3.png": 3, "l.csv": "f,label\np/1.png,a\np/2.png,b"},
+            ["p", "q"],
+            "give that file",
+        ),
+    ],
+    ids=range(8),
+)
+def test_doubtful_layouts(tmp_path, files, classes, warning):
+    source = open_source(write(tmp_path / "in", files))
+    assert source.class_names == classes
+    assert warning in " ".join(source.warnings) if warning else not source.warnings
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (FLAT | {"l.csv": "f,cat,dog\na.png,1,1"}, "several labels: cat, dog"),
+        (
+            FLAT | {"metadata.jsonl": lines({"file_name": "a.png", "label": ["a", "b"]})},
+            "several labels",
+        ),
+        (FLAT | {"metadata.jsonl": '{"file_name": "a.png"\n'}, "metadata.jsonl is damaged"),
+        (
+            FLAT | {"l.csv": "f,age,kind\na.png,3,cat"},
+            "the label: age, kind. Name it with --column",
+        ),
+        (FLAT | {"v1.csv": "a.png,cat", "v2.csv": "a.png,dog"}, "several lists"),
+        ({"1.png": 1, "l.csv": "/x/cat/1.png,cat\n/x/dog/1.png,dog"}, "both lead to"),
+        ({"/".join("d" * 70) + "/a.png": 1}, "64 levels"),
+    ],
+    ids=range(7),
+)
+def test_unclear_layouts_are_refused(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        open_source(write(tmp_path, files))
+
+
+def test_columns_can_be_named(tmp_path):
+    rows = "mask,photo,label,kind,part,site\nc.png,a.png,x,cat,train,A\nc.png,b.png,x,dog,train,B"
+    path = write(tmp_path, FLAT | {"l.csv": rows}) / "l.csv"
+    for source in (path, tmp_path):
+        found = open_source(source, columns={"path": "Photo", "label": 4, "domain": "site"})
+        assert (reds(found.train), [item.domain for item in found.train]) == (TRAIN, ["A", "B"])
+    with pytest.raises(InputError, match=r"no column 'knd'. Its columns are: mask, photo"):
+        open_source(path, columns={"label": "knd"})
+    with pytest.raises(InputError, match="Did you mean 'label'"):
+        open_source(path, columns={"labl": "kind"})
+
+
+@pytest.mark.parametrize(
+    "form", ["{domain}/{name}", "train/{domain}/{name}", "all/{domain}/train/{name}"]
+)
+def test_one_folder_for_each_domain(tmp_path, form):
+    pairs = [("art", "cat"), ("art", "dog"), ("photo", "cat")]
+    write_files(tmp_path, {form.format(domain=d, name=n) + "/1.png": 1 for d, n in pairs})
+    assert [
+        (item.domain, item.label) for item in open_source(tmp_path, domains=True).train
+    ] == pairs
+
+
+def test_parquet_variants_columns_and_joined_names(tmp_path):
+    for red, variant in enumerate(("art", "photo")):
+        write_parquet(tmp_path / f"set/{variant}/train/0000.parquet", [red], label=["cat"])
+    with pytest.raises(InputError, match="several data sets: art, photo"):
+        open_source(tmp_path / "set")
+    assert [i.domain for i in open_source(tmp_path / "set", domains=True).train] == ["art", "photo"]
+    path, columns = (
+        tmp_path / "a.parquet",
+        {"image_id": [5, 6, 7], "split": ["train", "train", "test"]},
+    )
+    source = open_source(
+        write_parquet(path, [1, 2, 3], labels=[["cat"], ["dog"], ["cat"]], **columns)
+    )
+    assert (reds(source.train), reds(source.test)) == (TRAIN, TEST)
+    with pytest.raises(InputError, match="several labels"):
+        open_source(write_parquet(path, [1], image_id=[5], labels=[[1, 2]]))
+    with pytest.raises(InputError, match="which column"):
+        open_source(write_parquet(path, [1], image_id=[5]))
+    assert reds(find_images(path)) == [("", 1)]
+    source = open_source(write_parquet(path, [1, 2], ["crane", "crane"], label=[0, 1]))
+    assert "are one class: crane" in source.warnings[0]
+
+
+def test_a_list_in_an_archive_reaches_nothing_outside_it(tmp_path, monkeypatch):
+    private = write_files(tmp_path, {"private.png": 9}) / "private.png"
+    monkeypatch.chdir(tmp_path)
+    rows = f"a.png,cat\n{private},cat\n../private.png,cat\nprivate.png,cat"
+    folder = write(tmp_path / "in", {"a.png": 1, "l.csv": rows})
+    _, *outside = open_source(shutil.make_archive(tmp_path / "a", "zip", folder)).train
+    assert len(outside) == 3
+    for item in outside:
+        with pytest.raises(BadImage, match="No such file"):
+            item.open()
+
+
+def test_zips_that_python_cannot_read_fully(tmp_path):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("XXXX/1.png", encoded(solid(1)))
+    legacy = buffer.getvalue().replace(b"XXXX", "玫瑰".encode("gbk"))
+    assert "encoding of its names" in open_source(io.BytesIO(legacy)).warnings[0]
+    legacy = bytearray(legacy)
+    legacy[legacy.index(b"PK\1\2") + 10] = 9
+    with pytest.raises(InputError, match=r"Deflate64. Unpack it"):
+        open_source(io.BytesIO(legacy))
+
+
+def test_joined_data_sets_keep_their_own_class_names(tmp_path):
+    from torch.utils.data import Subset
+    from torchvision.datasets import ImageFolder
+
+    write_files(tmp_path, {"may/cat/a.png": 1, "june/dog/a.png": 2})
+    joined = ImageFolder(tmp_path / "may") + ImageFolder(tmp_path / "june")
+    assert (
+        reds(open_source(joined).train) == reds(open_source(Subset(joined, [0, 1])).train) == TRAIN
+    )
+
+
+def test_an_open_file_is_known_by_its_bytes_and_its_name_is_only_text(tmp_path):
+    path = write_files(tmp_path, {"a.png": 1, "other.png": 2}) / "a.png"
+    upload = io.BytesIO()
+    upload.write(path.read_bytes())  # and left at its end
+    upload.name = str(tmp_path / "other.png")
+    for [item] in (find_images(upload), open_source([upload], ["cat"]).train):
+        assert (item.name, item.digest()) == (upload.name, find_images(path)[0].digest())
+
+
+@settings(max_examples=40, derandomize=True)
+@given(
+    st.lists(st.text('aé猫 ,;"|', min_size=1).map(str.strip).filter(bool), min_size=1, max_size=3),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.permutations(range(3)),
+    st.sampled_from(["{}.png", "{}", "C:\\old\\{}.png"]),
+)
+def test_any_dialect_gives_the_same_labels(
+    tmp_path_factory, labels, separator, end, encoding, order, form
+):
+    rows = [
+        ("Path", "Label", "n"),
+        *((form.format(n), k, "9") for n, k in zip("abc", labels, strict=False)),
+    ]
+    quoted = [['"' + row[i].replace('"', '""') + '"' for i in order] for row in rows]
+    text = end.join(map(separator.join, quoted)).encode(encoding)
+    path = write_files(tmp_path_factory.mktemp("list"), FLAT | {"l.csv": text}) / "l.csv"
+    assert reds(open_source(path).train) == list(zip(labels, (1, 2, 3), strict=False))
