@@ -49,7 +49,7 @@ WITH_TEST = [
     },
     SPLIT
     | {
-        "train/_classes.csv": "filename, cat, dog\na.png, 1, 0\nb.png, 0, 1",
+        "train/_classes.csv": "filename, cat, dog\n-,-,-\na.png, 1, 0\nb.png, 0, 1",
         "test/_classes.csv": "filename, cat, dog\na.png, 1, 0",
     },
     SPLIT | {"train.csv": "id,label\na,cat\nb,dog", "test.csv": "id,label\na.png,cat"},
@@ -74,7 +74,7 @@ WITHOUT_TEST = [
         "dog/2.png": 2,
         "metadata.csv": "file_name,text\ncat/1.png,Tom\ndog/2.png,Rex",
     },
-    {"train/1.png": 1, "train/2.png": 2, "labels.csv": "Title\nid,label\n1,cat\n2,dog"},
+    {"train/1.png": 1, "train/2.png": 2, "labels.csv": "Title\nid,breed\n1,cat\n2,dog"},
     FLAT
     | {
         "e.csv": "image,id,choice\n/data/upload/1/0a1b2c3d-a.png,1,cat\n"

@@ -153,4 +153,4 @@ class Finder:
 
 
 def _fold(name: str) -> str:
-    return nfc(name).casefold()
+    return nfc(name).casefold().replace("\xa0", " ")

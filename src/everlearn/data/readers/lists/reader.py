@@ -106,11 +106,12 @@ def _split_column(
     width = max(len(cells) for _, cells in table.rows)
     others = [index for index in range(min(width, 64)) if index not in (table.path_at, label_at)]
     found = {}
-    for index in others if label_at is not None or len(others) > 1 else ():
+    for index in others:
         title, values = cell_at(table.header, index), table.values(index)
-        # In a one-hot list, a column "train" is a class.
-        is_one_hot = label_at is None and split_named(title) is not None
-        splits = None if is_one_hot else splits_of(title, values)
+        # Without a label column, "train" may be a class: as the only value, or as a heading.
+        is_alone = len(others) == 1 and not heading(title).startswith("is_")
+        is_class = label_at is None and (is_alone or split_named(title) is not None)
+        splits = None if is_class else splits_of(title, values)
         if splits and len(set(splits.values())) > 1:
             found[index] = splits
     if len(found) > 1:
@@ -166,7 +167,7 @@ def _one_hot(table: Table, columns: list[int]) -> Callable[[int, list[str]], str
 
     titles = {index: cell_at(table.header, index) for index in columns}
     cells = {clean(cell) for _, row in table.rows for i, cell in enumerate(row) if i in titles}
-    if not all(titles.values()) or None in map(mark, cells):
+    if len(set(titles.values()) - {""}) < len(titles) or None in map(mark, cells):
         shown = [title or f"column {index + 1}" for index, title in titles.items()]
         raise InputError(
             f"Cannot tell which column of {table.name} is the label: {some(shown)}. "

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from everlearn.core.errors import InputError
@@ -91,7 +92,7 @@ def _json_rows(file: File, text: str, sample: bool) -> list[Row]:
     if text.lstrip().startswith("["):
         records = enumerate(json.loads(text), 1)
     else:
-        lines = enumerate(text.split("\n", 1000)[:1000] if sample else text.split("\n"), 1)
+        lines = enumerate(islice(io.StringIO(text, newline=None), 1000 if sample else None), 1)
         records = ((number, json.loads(line)) for number, line in lines if line.strip())
     columns: dict[str, int] = {}
     rows = []
@@ -126,5 +127,5 @@ def _text(value: Any) -> str:
     while isinstance(value, list) and len(value) < 2:
         value = value[0] if value else None
     if isinstance(value, str):
-        return value.encode("utf-8", "backslashreplace").decode()
+        return value.replace("\0", "").encode("utf-8", "backslashreplace").decode()
     return "" if value is None or value != value else json.dumps(value, ensure_ascii=False)

@@ -107,8 +107,7 @@ def _path_columns(name: str, rows: list[Row], named: Columns) -> list[tuple[int,
         for index, cell in enumerate(cells)
         if "." in cell and is_media_name(clean(cell))
     )
-    top = (row for row in rows[:_ABOVE_AT_MOST] if _header_at([row], named, -1) == 0)
-    header = next(top, rows[0] if rows else (0, []))[1]
+    header = rows[_header_at(rows, named, 0)][1] if rows else []
     at = find_column("path", header, named, name)
     if at is not None and ("path" in named or prediction_csv.is_header(list(map(heading, header)))):
         return [(at, at in endings)]
@@ -118,11 +117,13 @@ def _path_columns(name: str, rows: list[Row], named: Columns) -> list[tuple[int,
 
 
 def _header_at(rows: list[Row], named: Columns, otherwise: int) -> int:
-    """The last of the top rows that has a heading that we know."""
-    known = {*HEADINGS["label"], *(heading(str(text)) for text in named.values())}
-    known = {text for text in known if not text.isdecimal()}
-    top = enumerate(rows[:_ABOVE_AT_MOST])
-    return max((i for i, (_, cells) in top if known & set(map(heading, cells))), default=otherwise)
+    """The last of the top rows with a heading that we know, above all one for the label."""
+    given = (heading(str(text)) for text in named.values() if not str(text).isdecimal())
+    top = [set(map(heading, cells)) for _, cells in rows[:_ABOVE_AT_MOST]]
+    for known in ({*HEADINGS["label"], *given}, set(HEADINGS["path"])):
+        if found := [index for index, headings in enumerate(top) if known & headings]:
+            return found[-1]
+    return otherwise
 
 
 def _as_listed(finder: Finder, cell: str) -> Item | None:
