@@ -50,6 +50,8 @@ def open_source(
     columns of a list. With `domains`, the folders above the classes are domains. Without
     `frames`, every file is one image and videos are left out.
     """
+    if isinstance(source, Source):
+        return source
     options = _Options(columns or {}, domains, frames, split_lists)
     check_roles(options.columns)
     if isinstance(labels, str | int | float) or getattr(labels, "ndim", None) == 0:

@@ -20,7 +20,7 @@ from everlearn.data.images import BadImage
 from everlearn.data.readers.columns import Columns
 from everlearn.data.readers.files import canonical, stamp
 from everlearn.data.readers.in_memory import is_path
-from everlearn.data.sources import Source, files_read, locate, open_source
+from everlearn.data.sources import files_read, locate, open_source
 
 MAX_SIZE = 2048
 _READING_VERSION = 2  # raise it when the readers or decoders change, to build old caches again
@@ -48,8 +48,6 @@ def load_dataset(
     lists = user_path(split_lists).resolve() if split_lists else None
 
     def builder() -> Builder:
-        if isinstance(source, Source):
-            return Builder(source, size, strict, domains, white, keep)
         opened = open_source(
             source, columns=columns, domains=domains, frames=False, split_lists=lists
         )
