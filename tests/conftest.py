@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 # Test processes run side by side, and their networks are too small to gain from more threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests open ONNX Runtime themselves
 
 settings.register_profile(
     "seeded",

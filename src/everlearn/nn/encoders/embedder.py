@@ -42,10 +42,7 @@ class Embedder(Pretrained):
 
     def forward(self, images: Tensor) -> Tensor:
         """`images` are (N, 3, H, W), from 0 to 255. They are resized if they have another size."""
-        pixels = images.float()
-        if pixels.shape[2:] != (self.size, self.size):
-            pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True).clamp(0, 255)
-        parts = self._parts(self.standardise(pixels))
+        parts = self._parts(self.standardise(resize(images, self.size)))
         if not is_recording() and flops.is_counting():
             flops.count(len(images) * self._measures[1])
         return torch.cat([F.normalize(part.float(), dim=1) for part in parts], dim=1)
@@ -70,6 +67,13 @@ class Embedder(Pretrained):
                 f"{list(self.depths)}. Unset method.input_size, or set method.depths=[]."
             ) from error
         return tuple(part.shape[1] for part in parts), tally.flops
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    pixels = images.float()
+    if pixels.shape[2:] == (size, size):
+        return pixels
+    return F.interpolate(pixels, size, mode="bicubic", antialias=True).clamp(0, 255)
 
 
 def _choose_depths(network: Any, name: str, depths: Sequence[int] | None) -> tuple[int, ...]:

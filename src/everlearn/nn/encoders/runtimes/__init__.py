@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs, and the runtime that runs them."""
