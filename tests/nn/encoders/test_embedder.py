@@ -1,5 +1,7 @@
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 from teaching import write_weights
 from torch.nn import functional as F
 
@@ -63,3 +65,20 @@ def test_timm_models_at_another_size(name, depths, tmp_path):
 def test_what_an_encoder_cannot_do_is_refused(arguments, reason):
     with weights.from_saved_state(), pytest.raises(InputError, match=reason):
         Embedder(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix", "size"),
+    [("deit_tiny_distilled_patch16_224", 2, 32), ("eva02_tiny_patch14_224", 1, 28)],
+)
+def test_positions_of_other_transformers_are_resized(name, prefix, size, tmp_path):
+    state = timm.create_model(name).state_dict()
+    state["pos_embed"][:, prefix:] = 0.5
+    save_file(state, tmp_path / "weights")
+    embedder = Embedder(name, str(tmp_path / "weights"), size)
+    positions = embedder.network.pos_embed
+    assert torch.equal(positions[:, :prefix], state["pos_embed"][:, :prefix])
+    torch.testing.assert_close(positions[:, prefix:], torch.full((1, 4, 192), 0.5))
+    assert embedder(pixels(1, size)).shape == (1, 384)
+    with pytest.raises(InputError, match=f"Use {size}"):
+        Embedder(name, str(tmp_path / "weights"), size + 1)

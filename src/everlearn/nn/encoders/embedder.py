@@ -20,7 +20,8 @@ class Embedder(Pretrained):
     """An embedding is the network's own summary, then the mean of its map at each of `depths`.
 
     The summary is what the network's classifier would read: a class token, or a pooled last map.
-    Every part has length 1. Depths count blocks or stages from 1.
+    Every part has length 1. Depths count blocks or stages from 1. A stored model pins its
+    weights with `revision` and `sha256`, as `weights.fetch_weights` describes.
     """
 
     def __init__(
@@ -29,11 +30,14 @@ class Embedder(Pretrained):
         local_file: str | None = None,
         size: int | None = None,
         depths: Sequence[int] | None = None,
+        *,
+        revision: str | None = None,
+        sha256: str | None = None,
     ) -> None:
         with seeded(0, "embedder"):
             network, self.size = create_network(name, size)
         self.depths = _choose_depths(network, name, depths)
-        super().__init__(name, network, local_file)
+        super().__init__(name, network, local_file, revision=revision, sha256=sha256)
 
     @cached_property
     def widths(self) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
 """The one loader of pre-trained networks. Encoders and embedders are built on it."""
 
+import math
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.nn import weights
@@ -22,7 +23,13 @@ class Pretrained(CachedWeights):
     std: Tensor
 
     def __init__(
-        self, name: str, network: Any, local_file: str | None, trainable: bool = False
+        self,
+        name: str,
+        network: Any,
+        local_file: str | None,
+        trainable: bool = False,
+        revision: str | None = None,
+        sha256: str | None = None,
     ) -> None:
         super().__init__()
         self.name, self.trainable = name, trainable
@@ -31,7 +38,7 @@ class Pretrained(CachedWeights):
             self.register_buffer(key, 255 * torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1))
         self.record = weights.WeightsRecord()
         if not weights.saved_state_follows():
-            tensors, record = weights.fetch_weights(name, local_file)
+            tensors, record = weights.fetch_weights(name, local_file, revision, sha256)
             load_pretrained(network, _adapt(tensors, network), name, record["source"])
             self.record.value = record
         self.train()
@@ -60,7 +67,7 @@ def create_network(name: str, size: int | None) -> tuple[Any, int]:
             network = timm.create_model(architecture, num_classes=0, **options)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         raise InputError(f"The encoder {name!r} cannot read {size}×{size} pixels.") from error
-    patch = network.patch_embed.patch_size[0] if _is_plain_vit(network) else 1
+    patch = network.patch_embed.patch_size[0] if _has_token_positions(network) else 1
     if size % patch:
         nearest = max(patch, round(size / patch) * patch)
         raise InputError(
@@ -70,8 +77,11 @@ def create_network(name: str, size: int | None) -> tuple[Any, int]:
     return network.to_empty(device="cpu") if "dinov2" in architecture else network, size
 
 
-def _is_plain_vit(network: nn.Module) -> bool:
-    return type(network).__name__ == "VisionTransformer"
+def _has_token_positions(network: Any) -> bool:
+    """Whether it learned a position embedding for each patch, as ViT, DeiT and EVA do."""
+    positions = getattr(network, "pos_embed", None)
+    has_grid = hasattr(getattr(network, "patch_embed", None), "grid_size")
+    return has_grid and isinstance(positions, Tensor) and positions.ndim == 3
 
 
 def _adapt(tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
@@ -79,13 +89,15 @@ def _adapt(tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
     if "embeddings.cls_token" in tensors:
         tensors = dinov2.to_timm(tensors)
     positions = tensors.get("pos_embed")
-    if positions is None or not _is_plain_vit(network) or network.pos_embed is None:
+    if positions is None or positions.ndim != 3 or not _has_token_positions(network):
         return tensors
     grid = network.patch_embed.grid_size
     if network.pretrained_cfg["architecture"] in dinov2.ARCHITECTURES:
         return {**tensors, "pos_embed": dinov2.resize_positions(positions.float(), grid[0])}
     from timm.layers import resample_abs_pos_embed
 
-    prefix = 0 if network.no_embed_class else network.num_prefix_tokens
+    prefix = network.pos_embed.shape[1] - grid[0] * grid[1]
+    if not math.sqrt(max(positions.shape[1] - prefix, 0)).is_integer():
+        return tensors  # of another model, which loading will report
     resized = resample_abs_pos_embed(positions, list(grid), num_prefix_tokens=prefix)
     return {**tensors, "pos_embed": resized}

@@ -1,5 +1,6 @@
 """The names of pre-trained networks, and the architectures and repositories behind them."""
 
+import re
 from difflib import get_close_matches
 
 from everlearn.core.errors import InputError, unknown_name
@@ -36,7 +37,7 @@ def architecture(name: str) -> str:
 
 def repository(name: str) -> str:
     """Where the weights of `name` are on the Hugging Face hub."""
-    if "/" in name:
+    if "/" in name and not re.fullmatch(r"timm/[^.]+", name):  # timm's have a tag in their name
         return name
     import timm
 
