@@ -86,7 +86,7 @@ class Int8Embedder:
         if not len(images):
             return torch.empty(0, sum(self.widths))
         pixels = resize(images.cpu(), self.size).round().to(torch.uint8)
-        return torch.from_numpy(self._session(pixels.numpy(), torch.get_num_threads())[0])
+        return torch.from_numpy(self._session.each(pixels.numpy(), torch.get_num_threads())[0])
 
     @cached_property
     def _session(self) -> Session:
