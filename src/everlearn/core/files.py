@@ -81,9 +81,10 @@ def sync_folder(folder: Path) -> None:
 def remove_leftovers(path: Path) -> None:
     """Delete the scratch files of killed writers. Call it only while holding the path's lock."""
     target = real_path(path)
-    for leftover in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}{_SUFFIX}"):
-        with suppress(OSError):
-            leftover.unlink()
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.*{_SUFFIX}"):
+        if leftover.name.rsplit(".", 2)[0] == f".{target.name}":  # not those of model.old
+            with suppress(OSError):
+                leftover.unlink()
 
 
 def _copy_access(old: os.stat_result, new: Path) -> None:
