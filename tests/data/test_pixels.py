@@ -149,3 +149,9 @@ def test_an_opened_image_decodes_like_its_path(tmp_path):
 def test_an_array_and_its_lossless_file_share_a_digest():
     array, file = find_images([COLOUR, encoded(Image.fromarray(COLOUR))])
     assert array.digest() == array.pixel_digest() == file.pixel_digest() != file.digest()
+
+
+def test_the_documented_way_in_for_opencv_frames():
+    bgr = np.ascontiguousarray(COLOUR[:, :, ::-1])
+    [item] = find_images(bgr[:, :, ::-1])
+    assert distance(item.open(), COLOUR) == 0

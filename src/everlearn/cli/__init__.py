@@ -1,9 +1,13 @@
 """The command line: parsing and printing only. Commands import torch when they run, not before."""
 
+import errno
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from everlearn.core.errors import EverlearnError, InputError
@@ -25,15 +29,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     LOGGER.handlers = [_PrintWarnings()]
     try:
-        app(arguments, prog_name="everlearn")
+        with _unwinding_on_sigterm():
+            app(arguments, prog_name="everlearn")
     except InputError as error:
         _fail(str(error), 2)
     except EverlearnError as error:
         _fail(str(error), 1)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except OSError as error:
+        if _is_closed_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
         where = f"{error.filename}: " if error.filename else ""
         _fail(f"{where}{error.strerror or error}.", 1)
     except (MemoryError, RuntimeError) as error:
@@ -43,6 +48,24 @@ def main(arguments: Sequence[str] | None = None) -> None:
         ):
             raise
         _fail("Out of memory. Lower the image size, the width, or the batch or memory size.", 1)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default, SIGTERM ends Python at once and leaves temporary files behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or on_windows
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,8 +1,9 @@
 """The list of commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import everlearn
 from everlearn.cli.cache import cache
@@ -21,7 +22,21 @@ from everlearn.cli.report import report
 from everlearn.cli.run import run
 from everlearn.cli.sweep import sweep
 
-app = typer.Typer(
+
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for param in self.params:
+            if param.param_type_name == "argument":  # without Python's name for its type
+                vars(param)["display_type_rich"] = lambda ctx: ""
+        super().format_options(ctx, formatter)
+
+
+class _App(typer.Typer):
+    def command(self, *arguments: Any, **options: Any) -> Any:
+        return super().command(*arguments, cls=_Command, **options)
+
+
+app = _App(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
