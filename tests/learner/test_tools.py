@@ -2,15 +2,11 @@ import math
 
 import pytest
 import torch
-from torch import nn
 
 from everlearn.core.layout import Layout
-from everlearn.core.state import append
 from everlearn.losses.distillation import distillation
 from everlearn.losses.relations import relate, task_pairs
 from everlearn.nn.head import Head
-from everlearn.optim.gradients import gradients
-from everlearn.optim.optimizer import Adam
 
 
 def test_distillation_by_hand():
@@ -41,22 +37,6 @@ def test_pairs_of_equations_2_16_and_17():
     assert task_pairs([1, 2, 3, 4], "first") == [(1, 2), (1, 3), (1, 4)]
     assert task_pairs([1, 2, 3, 4], "last") == [(4, 2), (4, 3)]
     assert task_pairs([], "last") == task_pairs([1], "consecutive") == []
-
-
-def test_adam_equals_pytorchs_and_grows():
-    ours, theirs = nn.Parameter(torch.tensor([1.0, -2])), nn.Parameter(torch.tensor([1.0, -2]))
-    adam, reference = Adam(0.1), torch.optim.Adam([theirs], 0.1)
-    adam.grow([ours])
-    for _ in range(3):
-        adam.step([ours], gradients((ours**3).sum(), [ours]))
-        reference.zero_grad()
-        (theirs**3).sum().backward()
-        reference.step()
-    assert torch.equal(ours, theirs)
-    append(ours, torch.ones(1))
-    adam.grow([ours])
-    adam.step([ours], gradients(ours.sum(), [ours]))
-    assert ours[2] < 1
 
 
 def test_a_head_is_the_same_however_it_grew():

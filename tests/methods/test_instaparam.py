@@ -267,7 +267,7 @@ def test_pretraining_touches_only_the_meta_graph_unless_switched_off(pretrain):
     parts = {name.split(".")[0] for name in names}
     assert "graph" in parts
     assert parts.isdisjoint({"router", "anchors"}) == pretrain
-    assert learner.router.adam.steps.values[0] == (0 if pretrain else 1)
+    assert learner.router.adam.state_dict()["steps._extra_state"][0] == (0 if pretrain else 1)
     assert learner.inspect(images.images, 0)["path"].all() == pretrain
 
 
@@ -289,7 +289,7 @@ def test_history_counts_each_image_once():
     learner.observe(batch(epoch=1))
     learner.end_task(0)
     assert learner.router.history.unique().tolist() == [4]
-    assert learner.router.adam.steps.values[0] == 4
+    assert learner.router.adam.state_dict()["steps._extra_state"][0] == 4
 
 
 def test_the_advantage_is_the_drawn_reward_less_the_greedy_one():

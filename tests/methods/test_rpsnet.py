@@ -54,7 +54,7 @@ def test_the_best_candidate_is_kept_and_the_others_leave_no_trace():
     assert places(changed(learner.net.grid, fresh)) == set(paths[1])
     assert learner.net.frozen.values == paths[1]
     assert torch.equal(learner(images, 0), leading)
-    assert not any(tensor.any() for tensor in (learner.hits, *learner.adam.buffers()))
+    assert not any(tensor.any() for tensor in (learner.hits, *learner.adam.state_dict().values()))
 
 
 def test_candidates_are_ranked_before_they_learn_the_batch():

@@ -6,6 +6,8 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from everlearn.core.errors import InputError
+
 Phase = Literal["online", "pretrain"]
 
 
@@ -23,6 +25,9 @@ class Batch:
     epoch: int = 0
     """Above 0 when the stream repeats images, which memories then do not store again."""
 
+    def __post_init__(self) -> None:
+        require_pixels(self.images)
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -31,3 +36,15 @@ class Batch:
 
     def to(self, device: torch.device) -> Self:
         return replace(self, images=self.images.to(device), labels=self.labels.to(device))
+
+
+def require_pixels(images: object) -> None:
+    """Refuse float images that were scaled or standardised. They would be read as nearly black."""
+    if isinstance(images, Tensor) and images.is_floating_point() and images.ndim == 4:
+        low, high = map(float, images.detach().aminmax()) if images.numel() else (0, 0)
+        if 0 < high <= 1 or (low < 0 and high < 16):
+            raise InputError(
+                f"Images must hold pixels from 0 to 255, but these run from {low:.3g} to "
+                f"{high:.3g}. Leave out any normalisation, and convert images from 0 to 1 with "
+                "(255 * images).round().to(torch.uint8)."
+            )

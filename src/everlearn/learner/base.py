@@ -1,6 +1,6 @@
 """What every method is: an `nn.Module` with a frozen `Config` and four calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from everlearn.core.batch import Batch
+from everlearn.core.batch import Batch, require_pixels
 from everlearn.core.errors import InputError
 from everlearn.core.layout import SCENARIOS, WITH_TASK_AT_TEST, Layout, Scenario
 from everlearn.core.settings import Settings
 from everlearn.core.state import append
+from everlearn.memory.slots import Slots
 from everlearn.nn import weights
+from everlearn.nn.cached import is_recording
 from everlearn.nn.config import ModelConfig
 from everlearn.optim.gradients import Losses
 
@@ -42,7 +44,11 @@ class Learner(nn.Module):
     """The method's own defaults for the settings under `model`."""
     shuffles_tasks: ClassVar[bool] = False
     """Ask for all tasks shuffled together, instead of one after another."""
+    needs_new_classes: ClassVar[bool] = False
+    """Refuse streams in which a task adds no classes, or shows those of earlier tasks."""
 
+    class_names: Sequence[str] = ()
+    """The name of each output, on a learner that was loaded from a run."""
     task_of_class: Tensor
 
     def __init__(self, config: Any, setup: Setup) -> None:
@@ -52,6 +58,11 @@ class Learner(nn.Module):
         self.layout = Layout()
         self.multi_head = setup.scenario in WITH_TASK_AT_TEST
         self.register_buffer("task_of_class", torch.zeros(0, dtype=torch.int64))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_recording():
+            require_pixels(args[0] if args else kwargs.get("images"))
+        return super().__call__(*args, **kwargs)
 
     def observe(self, batch: Batch) -> Losses:
         """Learn from one batch, and return the losses by name."""
@@ -74,6 +85,10 @@ class Learner(nn.Module):
         """Values per image for reports to draw, such as "embedding" or "path". Changes no state."""
         return {}
 
+    def stored_images(self) -> int:
+        """How many images all of the learner's memories hold now."""
+        return sum(len(part) for part in self.modules() if isinstance(part, Slots))
+
     def class_mask(self, labels: Tensor) -> Tensor:
         """For each image, which classes compete: its own task's if tasks are told, else all."""
         same_task = self.task_of_class == self.task_of_class[labels, None]
@@ -89,11 +104,36 @@ class Learner(nn.Module):
         return self.image_losses(logits, batch).sum() / max(len(batch), 1)
 
     def within(self, logits: Tensor, task: int | None) -> Tensor:
-        if task is None:
-            return logits
+        """Minus infinity for the classes outside `task`, if one is given."""
+        return logits if task is None else logits.masked_fill(~self.task_mask(task), -torch.inf)
+
+    def task_mask(self, task: int) -> Tensor:
+        """The task's classes. A task that added none shows earlier ones, so it has those."""
         if not 0 <= task < self.layout.tasks:
             raise InputError(f"There is no task {task}: the learner has {self.layout.tasks}.")
-        return logits.masked_fill(self.task_of_class != task, -torch.inf)
+        if self.layout.task_sizes[task]:
+            return self.task_of_class == task
+        return self.task_of_class < task
+
+    @classmethod
+    def fit_budget(cls, config: Any, images: int, scenario: Scenario, tasks: int) -> Any:
+        """The settings under which at most `images` images are stored, in a stream of `tasks`.
+
+        It sets `memory_size` or `memory_per_task`, whichever the method uses in the scenario.
+        """
+        values = config.model_dump()
+        if values.get("memory_per_task") is not None and scenario != "task-free":
+            if 0 < images < tasks:
+                raise InputError(
+                    f"{cls.name} stores images for each task, so {tasks} tasks need "
+                    f"budget.images of at least {tasks}."
+                )
+            values["memory_per_task"] = images // tasks
+        elif "memory_size" in values:
+            values["memory_size"] = images
+            if values.get("memory_per_task") is not None:  # unused, and may exclude memory_size
+                del values["memory_per_task"]
+        return type(config).parse(values, "method")
 
     @classmethod
     def require(cls, scenario: Scenario, model: ModelConfig) -> None:

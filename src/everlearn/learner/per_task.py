@@ -28,7 +28,8 @@ class PerTaskLearner(SgdLearner):
         with evaluating(self.net):
             for each in range(self.layout.tasks) if task is None else [task]:
                 own = self.net.classify(self.net.embed(images, each), each)
-                logits = torch.where(self.task_of_class == each, own, logits)
+                mask = self.task_of_class == each if task is None else self.task_mask(task)
+                logits = torch.where(mask, own, logits)
         return logits
 
     def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:

@@ -35,8 +35,8 @@ class ProjectingLearner(ReplayLearner):
         raise NotImplementedError
 
     def observe(self, batch: Batch) -> Losses:
-        assert batch.task is not None
         self.memory.add(batch)
+        assert batch.task is not None
         weights, stream = trainable(self.net), self.net.encode(batch.images)
         for _ in self.updates(batch):
             # A pass for each group, since a backward pass through joined groups pays for them all.

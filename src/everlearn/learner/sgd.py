@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, cast
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -17,7 +18,7 @@ from everlearn.memory.ring import Ring
 from everlearn.memory.slots import Slots
 from everlearn.nn.network import Network, evaluating
 from everlearn.optim.gradients import trainable
-from everlearn.optim.optimizer import Optimizer
+from everlearn.optim.optimizer import Optimizer, OptimizerConfig
 
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 MemorySize = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -26,18 +27,30 @@ _TARGET_BATCH = 100  # bounds the working memory when a large memory is recorded
 
 
 class SgdLearner(Learner):
-    """Owns `net`. A subclass needs only `observe`."""
+    """Owns `net` and `optimizer`. A subclass needs only `observe`."""
 
-    class Config(Learner.Config):
+    class Config(OptimizerConfig, Learner.Config):
         lr: Rate = 0.03
         """Learning rate."""
         updates: PositiveInt = 1
         """Gradient steps for each stream batch."""
 
+    optimizer_key: ClassVar[str] = "optimizer_state"
+    """Where checkpoints keep the optimiser's state."""
+
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
         self.net = self.build_network()
-        self.optimizer = Optimizer(config.lr)
+        self.add_module(self.optimizer_key, Optimizer.from_config(config))
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        """The one that `step` uses. A subclass is free to use this name for its own."""
+        return self._own_optimizer()
+
+    def optimized_weights(self) -> list[Tensor]:
+        """Every weight that the optimiser may change, in the order that checkpoints number them."""
+        return list(self.parameters())
 
     def build_network(self) -> Network:
         return Network(self.setup.model, self.setup.image_size, self.setup.seed)
@@ -59,8 +72,21 @@ class SgdLearner(Learner):
         return range(1 if batch.phase == "pretrain" else self.config.updates)
 
     def step(self, losses: Losses) -> Losses:
-        """One step on the sum of the losses. Returns their values."""
-        return self.optimizer.minimize(losses, trainable(self.net))
+        """One step on the sum of the losses, for all trainable weights. Returns their values."""
+        return self._own_optimizer().minimize(losses, trainable(self))
+
+    def _own_optimizer(self) -> Optimizer:
+        return cast(Optimizer, self._modules[self.optimizer_key])
+
+    # A subclass may add weights at any time, so they are numbered at the last moment.
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        self._own_optimizer().weights = self.optimized_weights()
+        super()._save_to_state_dict(*args)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._own_optimizer().weights = self.optimized_weights()
+        super()._load_from_state_dict(*args)
 
 
 class ReplayLearner(SgdLearner):

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from everlearn.core.state import Counter, pad_to
 from everlearn.optim.gradients import Gradients
+from everlearn.optim.optimizer import Optimizer
 
 Strength = Annotated[float, Field(ge=0, le=1e15)]
 
@@ -88,6 +89,27 @@ class EwcPenalty(nn.Module):
             if region is not None:
                 share = term.share[region] if self.fisher else term.share
                 weight[region].lerp_(term.centre[region], share)
+
+    @torch.no_grad()
+    def step_with(
+        self,
+        optimizer: Optimizer,
+        weights: Sequence[Tensor],
+        grads: Gradients,
+        regions: Sequence[Region | None] | None = None,
+    ) -> None:
+        """One step on a loss and the penalty. Weights without a penalty may follow the others."""
+        held, grads = weights[: len(self.terms)], list(grads)
+        if optimizer.is_plain:  # the same step, without a copy of the gradient
+            self.step(held, regions)
+        elif self.tasks.value:
+            for index, (term, weight) in enumerate(self._beside(held)):
+                if (region := WHOLE if regions is None else regions[index]) is not None:
+                    pull = torch.zeros_like(weight)
+                    pull[region] = ((weight - term.centre) * term.share)[region] / self.rate
+                    grad = grads[index]
+                    grads[index] = pull if grad is None else pull.add_(grad)
+        optimizer.step(weights, grads)
 
     @torch.no_grad()
     def penalty(self, weights: Sequence[Tensor]) -> Tensor:

@@ -131,7 +131,7 @@ class Relations(nn.Module):
 
     def _relate(self, logits: dict[int, Tensor], base: int, other: int) -> Tensor:
         sizes = self.layout.task_sizes
-        if self.multi_head and sizes[base] == sizes[other]:
+        if self.multi_head and sizes[base] == sizes[other] > 0:
             rows, columns = self.layout.outputs(base), self.layout.outputs(other)
         else:  # the two tasks' own logits would not be vectors of one length
             rows = columns = slice(self.known_classes.value)

@@ -11,11 +11,11 @@ from everlearn.memory.ring import Ring
 class HeldOut(Ring):
     def divert(self, batch: Batch) -> Batch:
         """Take the batch's first image. Return the rest, and any image that it evicted."""
-        assert batch.task is not None, "a ring needs task boundaries"
+        task = self.task_of(batch)
         if batch.epoch or not self.per_task:
             return batch
-        laps, place = divmod(self.seen.values[batch.task], self.per_task)
-        evicted = self.read([batch.task * self.per_task + place] if laps else [])
+        laps, place = divmod(self.seen.values[task], self.per_task)
+        evicted = self.read([task * self.per_task + place] if laps else [])
         self.add(batch[:1])
         return replace(
             batch,

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from everlearn.core.batch import Batch
+from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counters
 from everlearn.memory.slots import Slots
@@ -23,14 +24,24 @@ class Ring(Slots):
 
     def add(self, batch: Batch, logits: Tensor | None = None) -> list[int]:
         """Store the batch in its task's ring, and return the slots that it took."""
-        assert batch.task is not None, "a ring needs task boundaries"
+        task = self.task_of(batch)
         if batch.epoch or not self.per_task:
             return []
-        first, seen = batch.task * self.per_task, self.seen.values[batch.task]
+        first, seen = task * self.per_task, self.seen.values[task]
         rows = {first + (seen + row) % self.per_task: row for row in range(len(batch))}
         self.write(rows, batch, logits)
-        self.seen.values[batch.task] += len(batch)
+        self.seen.values[task] += len(batch)
         return list(rows)
+
+    def task_of(self, batch: Batch) -> int:
+        if batch.task is None:
+            raise InputError("This method stores images for each task, so a Batch needs its task.")
+        if not 0 <= batch.task < len(self.seen.values):
+            raise InputError(
+                f"The batch is of task {batch.task}, which the learner's layout lacks. Declare "
+                "each task with grow, even one that adds no classes, as in Layout((2, 0))."
+            )
+        return batch.task
 
     def of_task(self, task: int) -> list[int]:
         return self.filled(task * self.per_task, (task + 1) * self.per_task)

@@ -16,7 +16,7 @@ from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
 from everlearn.nn.teacher import MeanTeacher
 from everlearn.optim.gradients import trainable
-from everlearn.optim.optimizer import Adam
+from everlearn.optim.optimizer import OptimizerName
 
 
 @register("er-mkd")
@@ -25,7 +25,7 @@ class ErMkd(Er):
 
     class Config(Er.Config):
         lr: Rate = 5e-4
-        """Adam's learning rate."""
+        optimizer: OptimizerName = "adam"
         updates: PositiveInt = 1
         replay_size: NonNegativeInt = 64
         augment: bool = True
@@ -37,17 +37,21 @@ class ErMkd(Er):
         teacher_rate: float = Field(0.01, gt=0, le=1)
         """How far the teacher moves towards the student after each step (α)."""
 
+    optimizer_key = "adam"
+
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.augment = StrongAugment(setup.seed, setup.flip, config.augment)
         self.teacher = MeanTeacher(config.teacher_rate)
-        self.adam = Adam(config.lr)
         self.grow(self.layout)  # so that the teacher can answer before any class is known
 
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
         self.teacher.grow(self.net)
-        self.adam.grow(trainable(self.net))
+        self.optimizer.grow(self.optimized_weights())
+
+    def optimized_weights(self) -> list[Tensor]:
+        return [*trainable(self)]
 
     def rehearse(self, batch: Batch) -> Losses:
         weight, temperature = self.config.distill_weight, self.config.distill_temperature
@@ -70,7 +74,7 @@ class ErMkd(Er):
         return losses
 
     def step(self, losses: Losses) -> Losses:
-        losses = self.adam.minimize(losses, trainable(self.net))
+        losses = super().step(losses)
         self.teacher.follow(self.net)
         return losses
 

@@ -40,9 +40,7 @@ class Ewc(SgdLearner):
         stream = self.net.encode(batch.images)
         for _ in self.updates(batch):
             loss = self.cross_entropy(self.net(stream), batch)
-            grads = gradients(loss, weights)
-            self.anchors.step(weights)
-            self.optimizer.step(weights, grads)
+            self.anchors.step_with(self.optimizer, weights, gradients(loss, weights))
         return {"stream": loss.detach(), "penalty": self.anchors.penalty(weights)}
 
     def end_task(self, task: int) -> None:

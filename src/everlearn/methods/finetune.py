@@ -6,7 +6,7 @@ from everlearn.methods.registry import register
 
 @register("finetune")
 class Finetune(SgdLearner):
-    """Plain SGD with nothing against forgetting: the floor."""
+    """Gradient descent with nothing against forgetting: the floor."""
 
     def observe(self, batch: Batch) -> Losses:
         stream = self.net.encode(batch.images)

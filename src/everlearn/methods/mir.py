@@ -57,10 +57,9 @@ class Mir(Er):
             grads = gradients(stream_loss, weights)
             drawn = self.memory.draw(self.config.candidates, slots)
             past = self.most_interfered(replace(drawn, images=self.augment(drawn.images)), grads)
-            # Both gradients are taken at the same weights, so this is one step on their sum.
-            losses = self.step({"replay": self.cross_entropy(self.net(past.images), past)})
-            self.optimizer.step(weights, grads)
-        return {"stream": stream_loss.detach(), **losses}
+            replay_loss = self.cross_entropy(self.net(past.images), past)
+            self.optimizer.step_on_sum(weights, gradients(replay_loss, weights), grads)
+        return {"stream": stream_loss.detach(), "replay": replay_loss.detach()}
 
     @torch.no_grad()
     def most_interfered(self, candidates: Batch, grads: Gradients) -> Batch:
@@ -71,7 +70,7 @@ class Mir(Er):
         with rollback(self.net):
             before = self.image_losses(self.net(images), candidates)
         with rollback(self.net):
-            self.optimizer.step(trainable(self.net), grads)
+            self.optimizer.step(trainable(self.net), grads, trial=True)
             after = self.image_losses(self.net(images), candidates)
         return candidates[(after - before).topk(self.config.replay_size).indices]
 

@@ -1,24 +1,79 @@
-"""Optimisers whose state is part of `state_dict`, and grows with the weights."""
+"""PyTorch's SGD, Adam and AdamW, with state that is saved with a module and grows with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, Self
 
 import torch
+from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
-from everlearn.core.state import Counters, pad_to
+from everlearn.core.settings import Settings
+from everlearn.core.state import pad_to
 from everlearn.optim.gradients import Gradients, Losses, detached, gradients, total
+
+OptimizerName = Literal["sgd", "adam", "adamw"]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+
+_STEPS = "steps._extra_state"
+
+
+class OptimizerConfig(Settings):
+    optimizer: OptimizerName = "sgd"
+    """The optimiser: sgd, adam or adamw. The last two usually need a lower method.lr."""
+    momentum: Momentum = 0.0
+    """Momentum of sgd."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Weight decay: an L2 penalty under sgd and adam, and decoupled under adamw."""
+
+    @model_validator(mode="after")
+    def _momentum_needs_sgd(self) -> Self:
+        chosen = self.momentum not in (0, type(self).model_fields["momentum"].default)
+        if chosen and self.optimizer in ("adam", "adamw"):
+            raise ValueError(f"method.momentum is for sgd, and the optimiser is {self.optimizer}.")
+        return self
 
 
 class Optimizer(nn.Module):
-    """Plain SGD, and the interface of the others."""
+    """A step may take any weights, in any order. Plain SGD has no state.
 
-    def __init__(self, lr: float) -> None:
+    Checkpoints number a weight's state by its place in `weights`, which the owner must set
+    before it saves or loads. New rows of a weight start with a state of zero.
+    """
+
+    def __init__(
+        self, lr: float, name: OptimizerName = "sgd", momentum: float = 0, weight_decay: float = 0
+    ) -> None:
         super().__init__()
-        self.lr = lr
+        self.lr, self.name, self.momentum, self.weight_decay = lr, name, momentum, weight_decay
+        self.slots = ("mean", "square") if name != "sgd" else ("velocity",) if momentum else ()
+        self.weights: list[Tensor] = []
+        self.state: dict[Tensor, list[Tensor]] = {}
+        self.steps: dict[Tensor, int] = {}
 
-    def grow(self, weights: Sequence[Tensor]) -> None:
-        """Allocate state for all the weights that steps may change."""
+    @classmethod
+    def from_config(cls, config: Any) -> Self:
+        if not isinstance(config, OptimizerConfig):
+            return cls(config.lr)
+        return cls(vars(config)["lr"], config.optimizer, config.momentum, config.weight_decay)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a step is just the gradient times the rate."""
+        return not self.slots and not self.weight_decay
+
+    def grow(self, weights: Iterable[Tensor]) -> None:
+        """Set `weights`, and allocate their state now instead of at their first steps."""
+        self.weights = list(weights)
+        for weight in self.weights:
+            self._state_of(weight)
+
+    def reset(self) -> None:
+        """Forget all earlier steps."""
+        self.steps.clear()
+        for values in (values for state in self.state.values() for values in state):
+            values.zero_()
 
     def minimize(self, losses: Losses, weights: Sequence[Tensor]) -> Losses:
         """One step on the sum of the losses. Returns their values."""
@@ -26,47 +81,79 @@ class Optimizer(nn.Module):
         return detached(losses)
 
     @torch.no_grad()
-    def step(self, weights: Sequence[Tensor], grads: Gradients) -> None:
-        """One step along given gradients. A weight without one is not touched."""
-        for weight, grad in zip(weights, grads, strict=True):
-            if grad is not None:
-                weight.add_(grad, alpha=-self.lr)
+    def step(self, weights: Sequence[Tensor], grads: Gradients, trial: bool = False) -> None:
+        """One step along given gradients. A weight without one is not touched, nor is its state.
 
-
-class Adam(Optimizer):
-    def __init__(self, lr: float) -> None:
-        super().__init__(lr)
-        self.steps = Counters()
-
-    def grow(self, weights: Sequence[Tensor]) -> None:
-        self.places = {weight: place for place, weight in enumerate(weights)}
-        for weight, place in self.places.items():
-            for name in (f"mean_{place}", f"square_{place}"):
-                if place < len(self.steps.values):
-                    pad_to(self.get_buffer(name), *weight.shape)
-                else:
-                    self.register_buffer(name, torch.zeros_like(weight))
-        self.steps.pad(len(weights))
-
-    @torch.no_grad()
-    def step(self, weights: Sequence[Tensor], grads: Gradients) -> None:
+        A `trial` step moves the weights, and leaves the optimiser as it was.
+        """
         pairs = zip(weights, grads, strict=True)
         given = {weight: grad for weight, grad in pairs if grad is not None}
-        places = [self.places[weight] for weight in given]
-        adam(
-            list(given),
-            list(given.values()),
-            [self.get_buffer(f"mean_{place}") for place in places],
-            [self.get_buffer(f"square_{place}") for place in places],
-            [],
-            [torch.tensor(float(self.steps.values[place])) for place in places],
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self.lr,
-            weight_decay=0.0,
-            eps=1e-8,
-            maximize=False,
-        )
-        for place in places:
-            self.steps.values[place] += 1
+        if not given:
+            return
+        weights, known = list(given), list(given.values())
+        state: list[Any] = [
+            [values.clone() if trial else values for values in slot]
+            for slot in zip(*map(self._state_of, weights), strict=True)
+        ]
+        common: Any = {"lr": self.lr, "weight_decay": self.weight_decay, "maximize": False}
+        if self.name == "sgd":
+            velocities: Any = state[0] if state else [None] * len(weights)
+            common |= {"momentum": self.momentum, "dampening": 0, "nesterov": False}
+            sgd(weights, known, velocities, **common)
+        else:
+            steps = [torch.tensor(float(self.steps.get(weight, 0))) for weight in weights]
+            common |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            common["decoupled_weight_decay"] = self.name == "adamw"
+            adam(weights, known, state[0], state[1], [], steps, **common)
+        if self.slots and not trial:
+            self.steps |= {weight: self.steps.get(weight, 0) + 1 for weight in weights}
+
+    def step_on_sum(self, weights: Sequence[Tensor], *parts: Gradients) -> None:
+        """One step along the sum of several losses' gradients."""
+        if self.is_plain:  # steps add up, which saves a copy
+            for grads in parts:
+                self.step(weights, grads)
+        else:
+            terms = ([g for g in grads if g is not None] for grads in zip(*parts, strict=True))
+            self.step(weights, [sum(each[1:], each[0]) if each else None for each in terms])
+
+    def _state_of(self, weight: Tensor) -> list[Tensor]:
+        """It follows the weight's shape, device and type."""
+        if not self.slots:
+            return []
+        with torch.inference_mode(False):
+            state = self.state.get(weight) or [torch.zeros_like(weight) for _ in self.slots]
+            self.state[weight] = state = [values.to(weight) for values in state]
+            for values in state:
+                pad_to(values, *weight.shape)
+        return state
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if not self.slots:
+            return
+        for place, weight in enumerate(self.weights):
+            if weight in self.state:
+                keys = [f"{prefix}{slot}_{place}" for slot in self.slots]
+                destination.update(zip(keys, self._state_of(weight), strict=True))
+        steps = [self.steps.get(weight, 0) for weight in self.weights]
+        destination[prefix + _STEPS] = torch.tensor(steps, dtype=torch.int64)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if self.slots:
+            steps, errors = state_dict.pop(prefix + _STEPS, None), args[-1]
+            if steps is None or steps.shape != (len(self.weights),) or (steps < 0).any():
+                errors.append(f"{prefix + _STEPS} is missing or does not match the weights")
+            else:
+                self.state, self.steps = {}, dict(zip(self.weights, steps.tolist(), strict=True))
+                errors += self._load_slots(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)  # which reports unknown keys
+
+    def _load_slots(self, state_dict: dict[str, Tensor], prefix: str) -> list[str]:
+        errors = []
+        for place, weight in enumerate(self.weights):
+            keys = [f"{prefix}{slot}_{place}" for slot in self.slots]
+            if all(key in state_dict and state_dict[key].shape == weight.shape for key in keys):
+                self.state[weight] = [state_dict.pop(key).to(weight, copy=True) for key in keys]
+            elif self.steps[weight]:
+                errors.append(f"{' or '.join(keys)} is missing or has the wrong shape")
+        return errors

@@ -1,9 +1,9 @@
 """Serrà et al., "Overcoming catastrophic forgetting with hard attention to the task", 2018."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from everlearn.core.batch import Batch
@@ -32,6 +32,16 @@ class Hat(PerTaskLearner):
         """The gates' steepness at the end of a task, and at test time."""
         dropout: bool = False
         """Drop a fifth of the first two layers' outputs in training, and half of the others'."""
+
+        @model_validator(mode="after")
+        def _plain_sgd(self) -> Self:
+            if self.optimizer != "sgd" or self.momentum or self.weight_decay:
+                raise ValueError(
+                    "hat needs plain SGD: it protects weights by zeroing their gradients, which "
+                    "would not stop momentum, Adam or weight decay. Leave method.optimizer, "
+                    "method.momentum and method.weight_decay unset."
+                )
+            return self
 
     used: Tensor
 

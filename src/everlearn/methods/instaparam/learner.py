@@ -48,7 +48,8 @@ class RoutedLearner(Learner):
         strength = {"ewc": config.ewc_weight, "l2": config.l2_weight, "off": 0}[config.penalty]
         self.anchors = EwcPenalty(strength, config.lr, fisher=config.penalty == "ewc")
         self.anchors.grow(self.graph.body())
-        self.optimizer = Optimizer(config.lr)
+        self.optimizer = Optimizer.from_config(config)
+        self.optimizer.grow(trainable(self.graph))
         self.drop_dice = RandomStream(setup.seed, "drop-path")
         self.only_pretrained = Counters()
 
@@ -61,6 +62,7 @@ class RoutedLearner(Learner):
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
         self.graph.head.grow(layout.classes)
+        self.optimizer.grow(trainable(self.graph))
         self.only_pretrained.pad(layout.tasks)
         if isinstance(self.router, LearnedRouter):
             self.router.grow(layout.tasks)
@@ -130,8 +132,8 @@ class RoutedLearner(Learner):
         grads = gradients(loss, weights)
         if first:
             self.anchors.record(grads[: len(body)], len(batch))
-        self.anchors.step(body, self.graph.regions(body, paths))
-        self.optimizer.step(weights, grads)
+        regions = self.graph.regions(body, paths)
+        self.anchors.step_with(self.optimizer, weights, grads, regions)
         return {"stream": loss.detach()}
 
     @torch.no_grad()

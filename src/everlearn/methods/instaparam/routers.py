@@ -16,7 +16,7 @@ from everlearn.methods.instaparam.layers import MakeNorm
 from everlearn.methods.instaparam.settings import SharedConfig
 from everlearn.nn.network import evaluating
 from everlearn.optim.gradients import trainable
-from everlearn.optim.optimizer import Adam
+from everlearn.optim.optimizer import Optimizer
 
 
 class Proposal(NamedTuple):
@@ -36,7 +36,7 @@ class LearnedRouter(nn.Module):
         self.config = config
         with seeded(seed, "controller"):
             self.controller = Controller(options, norm)
-        self.adam = Adam(config.controller_lr)
+        self.adam = Optimizer(config.controller_lr, "adam")
         self.adam.grow(trainable(self.controller))
         self.copies = nn.ModuleList()
         self.stored = Counters()

@@ -14,6 +14,7 @@ from pydantic import (
 from everlearn.learner.base import Learner
 from everlearn.learner.sgd import Rate
 from everlearn.losses.ewc import Strength
+from everlearn.optim.optimizer import OptimizerConfig
 
 
 def _listed(values: Any) -> Any:
@@ -35,9 +36,9 @@ Kernels = Annotated[
 ]
 
 
-class SharedConfig(Learner.Config):
+class SharedConfig(OptimizerConfig, Learner.Config):
     lr: Rate = 0.015
-    """Learning rate of the meta-graph (SGD)."""
+    """Learning rate of the meta-graph."""
     updates: PositiveInt = 1
     """Steps of the controller and of the meta-graph for each stream batch."""
     norm_groups: PositiveInt = 8

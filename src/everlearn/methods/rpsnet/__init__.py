@@ -18,7 +18,7 @@ from everlearn.methods.rpsnet.network import LAYERS, Path, PathNetwork
 from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.network import evaluating
 from everlearn.optim.gradients import trainable
-from everlearn.optim.optimizer import Adam
+from everlearn.optim.optimizer import OptimizerName
 
 
 @register("rpsnet")
@@ -27,7 +27,7 @@ class RpsNet(SgdLearner):
 
     class Config(SgdLearner.Config):
         lr: Rate = 0.001
-        """Adam's learning rate."""
+        optimizer: OptimizerName = "adam"
         modules: int = Field(8, ge=1, le=64)
         """Parallel modules in each of the nine layers."""
         candidates: int = Field(8, ge=1, le=64)
@@ -47,13 +47,14 @@ class RpsNet(SgdLearner):
             return self
 
     scenarios = WITH_BOUNDARIES
+    optimizer_key = "adam"
 
     net: Any
     hits: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.restart_adam()
+        self.optimizer.grow(self.optimized_weights())
         self.finished, self.old_classes, self.task_images = Counter(), Counter(), Counter()
         self.register_buffer("hits", torch.zeros(config.candidates, dtype=torch.int64))
 
@@ -69,14 +70,10 @@ class RpsNet(SgdLearner):
 
     def grow(self, layout: Layout) -> None:
         super().grow(layout)
-        self.adam.grow(self.learned_weights())
+        self.optimizer.grow(self.optimized_weights())
 
-    def restart_adam(self) -> None:
-        self.adam = Adam(self.config.lr)
-        self.adam.grow(self.learned_weights())
-
-    def learned_weights(self) -> list[torch.nn.Parameter]:
-        return trainable(self.net.grid, self.net.trial_heads)
+    def optimized_weights(self) -> list[Tensor]:
+        return [*trainable(self.net.grid, self.net.trial_heads)]
 
     def paths(self) -> list[Path]:
         """This task's candidates. No two share a module, so they train without interfering."""
@@ -100,7 +97,8 @@ class RpsNet(SgdLearner):
                     "stream": self.cross_entropy(logits, batch),
                     "distill": self.drift(logits, teacher),
                 }
-                losses = self.adam.minimize(losses, trainable(*self.net.free_modules(path), head))
+                own = trainable(*self.net.free_modules(path), head)
+                losses = self.optimizer.minimize(losses, own)
             results.append(losses)
         self.task_images.value += len(batch)
         return {name: torch.stack([each[name] for each in results]).mean() for name in losses}
@@ -126,7 +124,7 @@ class RpsNet(SgdLearner):
         self.old_classes.value = self.layout.outputs(task).stop
         self.task_images.value = 0
         self.hits.zero_()
-        self.restart_adam()
+        self.optimizer.reset()
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         return self.within(self._predict(images)[1], task)
