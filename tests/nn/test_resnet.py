@@ -96,7 +96,7 @@ def test_float32_is_within_rounding_of_float64(norm):
         assert (got - want).norm() < (3e-2 if "gradients" in kind else 1e-4) * want.norm(), kind
 
 
-@pytest.mark.parametrize("norm", ["bn", "spn"])
+@pytest.mark.parametrize("norm", ["bn", "cn", "gn", "spn"])
 def test_the_path_for_other_devices_agrees(norm, monkeypatch):
     for module in (joined, normalise):
         monkeypatch.setattr(module, "uses_cpu_kernels", lambda x: False)

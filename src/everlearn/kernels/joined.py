@@ -4,7 +4,7 @@ On the CPU a joined map is contiguous. Elsewhere it is a view of a channels-last
 device's own library does the work.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -55,6 +55,12 @@ def library_conv(batch: Tensor, weight: Tensor, stride: int, padding: int) -> Te
     if weight.shape[-1] == 1 and weight.shape[1] < 16 and stride > 1 and padding == 0:
         batch, stride = batch[:, :, ::stride, ::stride], 1
     return F.conv2d(batch, weight, None, stride, padding)
+
+
+def by_group(layer: Callable[[Tensor], Tensor], x: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """Apply an ordinary layer to each group of a joined map."""
+    parts = [layer(group) for group in swap_axes(x).split(sizes)]
+    return swap_axes(torch.cat(parts) if len(parts) > 1 else parts[0])
 
 
 def max_pool(x: Tensor) -> Tensor:

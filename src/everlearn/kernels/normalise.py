@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from everlearn.kernels.groups import Groups, groups_of
 from everlearn.kernels.joined import uses_cpu_kernels
@@ -45,11 +44,12 @@ class _Moments(torch.autograd.Function):
         return x, mean, var
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dx: Tensor, d_mean: Tensor, d_var: Tensor) -> Tensor:
         x, mean = ctx.saved_tensors
         share = 1 / (x.shape[0] * x.shape[1])
         constant = torch.addcmul(d_mean, d_var, mean, value=-2)
+        if torch.is_grad_enabled():  # for a second derivative, whose graph may hold dx
+            dx = dx.clone()
         return dx.addcmul_(x, d_var, value=2 * share).add_(constant, alpha=share)
 
 
@@ -65,12 +65,11 @@ class _ScaleShift(torch.autograd.Function):
         return y
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, scale, y = ctx.saved_tensors
         if y is not None:
             dy = torch.ops.aten.threshold_backward(dy, y, 0)
         dx = x * dy
         d_scale, d_shift = dx.sum((0, 1)), dy.sum((0, 1))
-        torch.mul(dy, scale, out=dx)
+        dx = torch.mul(dy, scale, out=None if torch.is_grad_enabled() else dx)
         return dx, d_scale, d_shift, dy if ctx.needs_input_grad[3] else None, None

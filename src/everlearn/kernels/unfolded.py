@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from everlearn.kernels.filters import taps_first, taps_last
+from everlearn.kernels.second_order import conv_backward
 
 
 def unfolded_conv(x: Tensor, weight: Tensor, stride: int) -> Tensor:
@@ -38,15 +38,16 @@ class _Unfolded(torch.autograd.Function):
             outputs, phase, inputs = rows[tap]
             source = unfolded[phase][inputs].flatten(0, 2)
             y[outputs].flatten(0, 2).addmm_(source, filters[tap].T, beta=min(done, 1))
-        ctx.save_for_backward(filters, *unfolded)
-        ctx.plan = x.shape, stride, rows, cols
+        ctx.save_for_backward(x, weight, filters, *unfolded)
+        ctx.plan = stride, rows, cols
         return y
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (filters, *unfolded), (shape, stride, rows, cols) = ctx.saved_tensors, ctx.plan
-        size, channels = len(filters), shape[-1]
+        (x, weight, filters, *unfolded), (stride, rows, cols) = ctx.saved_tensors, ctx.plan
+        if torch.is_grad_enabled():
+            return *conv_backward(dy, x, weight, stride, ctx.needs_input_grad), None
+        size, channels = len(filters), x.shape[-1]
         dy = dy.contiguous()
         dx = d_weight = None
         if ctx.needs_input_grad[1]:
@@ -60,7 +61,7 @@ class _Unfolded(torch.autograd.Function):
             for tap, (outputs, phase, inputs) in enumerate(rows):
                 target = d_unfolded[phase][inputs].flatten(0, 2)
                 target.addmm_(dy[outputs].flatten(0, 2), filters[tap])
-            dx = dy.new_zeros(shape)
+            dx = dy.new_zeros(x.shape)
             for phase, part in enumerate(d_unfolded):
                 part = part.unflatten(3, (size, channels))
                 for tap, (outputs, col_phase, inputs) in enumerate(cols):

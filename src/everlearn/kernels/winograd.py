@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from everlearn.kernels.filters import taps_first, taps_last
+from everlearn.kernels.second_order import conv_backward
 
 Tile = tuple[int, int]
 """A tile's height and width, each 2, 4 or 8."""
@@ -59,14 +59,15 @@ class _Winograd(torch.autograd.Function):
                 kept.append(tiles)
             tiles = torch.bmm(tiles.view(products, -1, channels), filters.mT)
             _from_tiles(tiles, rows.collect, cols.collect, y[rows.outputs, cols.outputs], add=0)
-        ctx.save_for_backward(x, filters, *kept)
+        ctx.save_for_backward(x, weight, filters, *kept)
         ctx.plan = taps, blocks
         return y
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, filters, *kept), (taps, blocks) = ctx.saved_tensors, ctx.plan
+        (x, weight, filters, *kept), (taps, blocks) = ctx.saved_tensors, ctx.plan
+        if torch.is_grad_enabled():
+            return *conv_backward(dy, x, weight, 1, ctx.needs_input_grad), None, None
         products, out_channels, channels = filters.shape
         dy = dy.contiguous()
         overlap = int(len(blocks) > 1)

@@ -16,8 +16,22 @@ def is_recording() -> bool:
     return torch.jit.is_tracing() or torch.compiler.is_compiling()
 
 
-def fast_form_allowed() -> bool:
-    return current_engine() == "auto" and not is_recording()
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a hook, its own or a global one, waits for this module to be called."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or nn.modules.module._has_any_global_hook()
+    )
+
+
+def fast_form_allowed(*bypassed: nn.Module) -> bool:
+    """A fast form does the work of the `bypassed` modules without calling them, or their hooks."""
+    if current_engine() == "plain" or is_recording():
+        return False
+    return not any(has_hooks(part) for module in bypassed for part in module.modules())
 
 
 class CachedWeights(nn.Module):

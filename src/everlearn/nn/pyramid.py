@@ -73,7 +73,7 @@ class Pyramid(CachedWeights):
         fixed = not any(weight.requires_grad for weight in self.parameters())
         if not fixed:
             self._derived.clear()
-        fold = self.kind == "top-down" and fixed and fast_form_allowed()
+        fold = self.kind == "top-down" and fixed and fast_form_allowed(self.ccm, self.csm)
         merged = self._folded(given, sizes) if fold else self._plain(given, sizes)
         if not is_recording():
             count(len(merged) * self._flops(sizes), merged)
@@ -105,7 +105,7 @@ class Pyramid(CachedWeights):
             if self.kind == "top-down":
                 x = F.interpolate(x, sizes[level], mode="bilinear", align_corners=True)
             else:
-                x = F.adaptive_max_pool2d(x, sizes[level])
+                x = _max_pool(x, sizes[level])
             x = self.csm[str(level)](x)
             if level in given:
                 x = x + mixed(level)
@@ -159,3 +159,11 @@ class Pyramid(CachedWeights):
             return F.interpolate(basis, new, mode="linear", align_corners=True)[0].T.contiguous()
 
         return self.derive((old, new), make)
+
+
+def _max_pool(x: Tensor, size: Size) -> Tensor:
+    if x.is_cpu or not x.requires_grad:
+        return F.adaptive_max_pool2d(x, size)
+    # On CUDA a gather has a repeatable backward pass, and adaptive pooling has none.
+    places = F.adaptive_max_pool2d(x.detach(), size, return_indices=True)[1]
+    return x.flatten(2).gather(2, places.flatten(2)).unflatten(2, size)

@@ -7,14 +7,13 @@ as one (height, width, image, channel) map, and the number of images in each.
 from collections.abc import Sequence
 from typing import cast
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.core.engine import current_engine
 from everlearn.core.flops import count, counting
 from everlearn.kernels import joined
 from everlearn.kernels.normalise import normalise
+from everlearn.nn.cached import fast_form_allowed, has_hooks
 from everlearn.nn.config import NormName, Stem
 from everlearn.nn.conv import Conv
 from everlearn.nn.norms import make_norm
@@ -33,7 +32,9 @@ class Unit(nn.Module):
         self.relu = relu
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        x = self.norm(self.conv(x))
+        return self._finish(self.norm(self.conv(x)), shortcut)
+
+    def _finish(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
         if shortcut is not None:
             x = x + shortcut
         return F.relu(x) if self.relu else x
@@ -43,6 +44,8 @@ class Unit(nn.Module):
     ) -> Tensor:
         x = joined.conv(x, self.conv.weight, self.conv.stride[0])
         count(self.conv.flops(x))
+        if self.norm.in_library and not joined.uses_cpu_kernels(x):
+            return self._finish(joined.by_group(self.norm, x, sizes), shortcut)
         return normalise(x, sizes, self.norm.scale_shift, shortcut, self.relu)
 
 
@@ -81,16 +84,18 @@ class ResNet(nn.Module):
             self.blocks.append(Block(channels, channels, 1, norm))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.forward_groups([x])[0]
+        return self.stages_groups([x])[0][-1].mean((2, 3))
 
     def forward_groups(self, groups: Sequence[Tensor]) -> list[Tensor]:
         """Each group's pooled features. A group keeps its own batch statistics."""
+        if has_hooks(self):
+            return [self(group) for group in groups]
         return [stages[-1].mean((2, 3)) for stages in self.stages_groups(groups)]
 
     def stages_groups(self, groups: Sequence[Tensor]) -> list[list[Tensor]]:
         """Each group's four stage maps, as (images, channels, height, width)."""
         if not self._joins(groups):
-            return [self._stages(group) for group in groups]
+            return self._stages_apart(groups)
         sizes = [len(group) for group in groups]
         with counting() as tally:
             maps = self._stages_joined(joined.join(groups), tuple(size for size in sizes if size))
@@ -101,7 +106,7 @@ class ResNet(nn.Module):
         return [list(stages) for stages in zip(*split, strict=True)]
 
     def _joins(self, groups: Sequence[Tensor]) -> bool:
-        if current_engine() == "plain" or torch.jit.is_tracing() or torch.compiler.is_compiling():
+        if not fast_form_allowed(self.stem, self.blocks) or any(x.is_mps for x in groups):
             return False
         sizes = [len(group) for group in groups if len(group)]
         if not sizes or len({group.shape[1:] for group in groups}) > 1:
@@ -109,6 +114,16 @@ class ResNet(nn.Module):
         height, width = groups[0].shape[2:]
         values = sum(sizes) * height * width * self.widths[0] // self.stem_shrink**2
         return values >= _FEW_VALUES or (len(sizes) > 1 and sum(sizes) >= 4)
+
+    def _stages_apart(self, groups: Sequence[Tensor]) -> list[list[Tensor]]:
+        """An empty group, which not every device can process, takes its shapes from the first."""
+        maps: list[list[Tensor]] = []
+        for group in groups:
+            if maps and not len(group) and group.shape[1:] == groups[0].shape[1:]:
+                maps.append([stage.detach()[:0] for stage in maps[0]])
+            else:
+                maps.append(self._stages(group))
+        return maps
 
     def _stages(self, x: Tensor) -> list[Tensor]:
         x = self.stem(x)

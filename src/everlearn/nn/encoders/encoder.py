@@ -52,7 +52,7 @@ class Encoder(Pretrained):
         return maps
 
     def _run(self, x: Tensor) -> list[Tensor]:
-        if fast_form_allowed():
+        if fast_form_allowed(self.network):
             x = x.contiguous(memory_format=torch.channels_last)
             if not self.trainable and len(x):
                 return self.derive("fused", lambda: fuse(self.network))(x)

@@ -19,6 +19,9 @@ INSTANCE, LAYER, BATCH = (2, 3), (1, 2, 3), (0, 2, 3)
 class Norm(nn.Module):
     """A normalisation that ends in a learned scale and shift for each channel."""
 
+    in_library = False
+    """Whether `forward` is only a kernel or two, which on a GPU beats working from moments."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(channels))
@@ -52,6 +55,8 @@ class RunningNorm(Norm):
         if self.training and x.numel() == x.shape[1]:  # PyTorch refuses one value a channel
             x = standardise(x, *self.batch_moments(x))
             return x if weight is None or bias is None else affine(x, weight, bias)
+        if x.is_mps:  # whose backward pass has been wrong for channels-last input
+            x = x.contiguous()
         mean, var = self.running_mean, self.running_var
         return F.batch_norm(x, mean, var, weight, bias, self.training, MOMENTUM, EPS)
 

@@ -21,6 +21,8 @@ from everlearn.nn.norms.base import (
 class BatchNorm(RunningNorm):
     """Batch normalisation that also accepts one value a channel."""
 
+    in_library = True
+
     def forward(self, x: Tensor) -> Tensor:
         return self.batch_norm(x, self.weight, self.bias)
 
@@ -31,6 +33,8 @@ class BatchNorm(RunningNorm):
 
 class ContinualNorm(RunningNorm):
     """Group normalisation with no scale or shift, then batch normalisation."""
+
+    in_library = True
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels)

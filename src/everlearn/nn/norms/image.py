@@ -24,6 +24,8 @@ from everlearn.nn.norms.base import (
 class GroupNorm(Norm):
     """Group normalisation: instance norm with one group a channel, layer norm with one group."""
 
+    in_library = True
+
     def __init__(self, channels: int, groups: int | None = None) -> None:
         super().__init__(channels)
         self.groups = groups or default_groups(channels)
