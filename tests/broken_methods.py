@@ -1,9 +1,12 @@
 """Tiny learners that each break one part of the contract. New processes import them from here."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
 from everlearn import Learner
+from everlearn.core.seeding import generator
 from everlearn.nn.head import Head
 from everlearn.nn.network import standardise
 from everlearn.optim.optimizer import Optimizer
@@ -28,6 +31,19 @@ class Linear(Learner):
     def observe(self, batch):
         loss = self.cross_entropy(Linear.forward(self, batch.images), batch)
         return Optimizer(self.rate).minimize({"stream": loss}, list(self.head.parameters()))
+
+
+class NeverTrainsItsProjector(Linear):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.projector = Head(2, setup.seed)
+        self.projector.grow(1)
+
+
+class Guesses(Linear):
+    def observe(self, batch):
+        order = torch.randperm(len(batch), generator=generator(int(batch.images.sum())))
+        return super().observe(replace(batch, labels=batch.labels[order]))
 
 
 class StopsLearning(Linear):

@@ -1,10 +1,8 @@
 """Faults that comparable libraries have had, ruled out for every method."""
 
-import tomllib
-from pathlib import Path
-
 import pytest
 import torch
+from method_sizes import known_settings, sizes
 
 from everlearn import Batch, InputError, Layout, build_learner
 from everlearn.core.flops import counting
@@ -12,24 +10,26 @@ from everlearn.methods.registry import get_method, method_names
 from everlearn.nn.head import Head
 from everlearn.testing.easy_stream import easy_images
 
-SMALL = tomllib.loads(Path(__file__).with_name("contract_sizes.toml").read_text())
+ONE_STEP = dict.fromkeys(["updates", "rounds", "slow_rounds", "slow_updates"], 1)
 MEMORY_KEYS = {"memory_size", "memory_per_task"}
 WITH_MEMORY = [
     name for name in method_names() if MEMORY_KEYS & {*get_method(name).Config.model_fields}
 ]
+WITH_OPTIMIZER = [
+    name
+    for name in method_names()
+    if "optimizer" in get_method(name).Config.model_fields and name != "hat"  # which refuses them
+]
 
 
 def small(name, scenario=None, **method):
-    sizes, kind = SMALL.get(name, {}), get_method(name)
-    fields = kind.Config.model_fields
-    # MIR has a second kind of memory, which is unset by default.
-    method = {k: v for k, v in method.items() if k in fields and fields[k].default is not None}
+    own = sizes(name)
     return build_learner(
         name,
-        scenario or kind.scenarios[0],
-        method=sizes.get("method", {}) | method,
-        model={"width": 4} | sizes.get("model", {}),
-        image_size=sizes.get("image_size", 16),
+        scenario or get_method(name).scenarios[0],
+        method=own["method"] | known_settings(name, ONE_STEP | method),
+        model={"width": 4} | own["model"],
+        image_size=own["image_size"],
     )
 
 
@@ -118,7 +118,7 @@ def test_work_and_state_stop_growing_once_the_memory_is_full(name):
 def test_a_learner_keeps_no_hold_on_the_images_that_it_was_shown(name):
     states = []
     for wiped in (False, True):
-        learner = small(name, updates=1)
+        learner = small(name)
         learner.grow(Layout((2, 2)))
         for task in range(2):
             batch = batch_of(learner, [2 * task, 2 * task + 1] * 2, task)
@@ -129,6 +129,50 @@ def test_a_learner_keeps_no_hold_on_the_images_that_it_was_shown(name):
             learner.end_task(task)
         states.append(learner.state_dict())
     assert all(map(torch.equal, states[0].values(), states[1].values()))
+
+
+@pytest.mark.parametrize("name", WITH_MEMORY)
+def test_a_budget_is_filled_and_never_passed(name):
+    usual = small(name)
+    config = usual.fit_budget(usual.config, 10, usual.setup.scenario, tasks=2)
+    learner, stored = type(usual)(config, usual.setup), []
+    learner.grow(Layout((2, 2)))
+    for task in range(2):
+        learner.observe(batch_of(learner, [2 * task, 2 * task + 1] * 4, task))
+        stored.append(learner.stored_images())
+        learner.end_task(task)
+    assert max(stored) <= learner.stored_images() == 10
+
+
+@pytest.mark.parametrize("name", [n for n in method_names() if not get_method(n).needs_new_classes])
+def test_tasks_that_add_no_classes(name):
+    scenarios = get_method(name).scenarios
+    scenario = "class-incremental" if "class-incremental" in scenarios else scenarios[0]
+    learner = small(name, scenario)
+    for task in range(3):
+        learner.grow(Layout((2, 0, 0)[: task + 1]))
+        batch = batch_of(learner, [0, 1, 0, 1], task, task)
+        assert all(loss.isfinite() for loss in learner.observe(batch).values())
+        learner.end_task(task)
+    with torch.no_grad():
+        assert learner(batch.images).isfinite().all() and learner(batch.images, 2).isfinite().all()
+
+
+@pytest.mark.parametrize("name", WITH_OPTIMIZER)
+def test_the_optimiser_is_used_and_survives_growth_and_a_reload(name):
+    def final_state(reloads, **method):
+        learner = small(name, **method)
+        for task in range(2):
+            learner.grow(Layout((2, 2)[: task + 1]))
+            learner.observe(batch_of(learner, [2 * task, 2 * task + 1] * 2, task))
+            learner = reloaded(learner) if reloads else learner
+            learner.end_task(task)
+        return learner.state_dict()
+
+    adamw = {"optimizer": "adamw", "weight_decay": 0.1}
+    unbroken, other = final_state(False, **adamw), final_state(False, optimizer="sgd")
+    torch.testing.assert_close(final_state(True, **adamw), unbroken, rtol=0, atol=0)
+    assert any(not other[key].equal(unbroken[key]) for key in other if key.endswith("weight"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -12,6 +12,8 @@ def test_a_sound_method_passes():
     ("name", "message"),
     [
         ("StopsLearning", "on easy task 4"),
+        ("Guesses", "on easy task"),
+        ("NeverTrainsItsProjector", "projector never changed"),
         ("HiddenCounter", "resumed run differs"),
         ("HiddenTensor", "not in state_dict: kept"),
         ("GlobalRandomness", "global generator"),

@@ -12,14 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.core import tensor_file
+from everlearn.core.batch import Batch
 from everlearn.core.engine import Engine, current_engine, use_engine
 from everlearn.core.errors import InputError
-from everlearn.core.layout import Layout, Scenario
+from everlearn.core.layout import Scenario
 from everlearn.core.settings import Settings
 from everlearn.learner.base import Learner, Setup
-from everlearn.testing.easy_stream import TASKS, Step, easy_images, easy_stream, task_labels
+from everlearn.testing.easy_stream import TASKS, EasyStream
 
 PASS_MARK = 0.8
+MOST_BATCHES = 600
+"""How long a task may go on while the method has not learned it."""
 
 
 class ContractError(AssertionError):
@@ -34,9 +37,11 @@ def check_method(
     model: Mapping[str, Any] | None = None,
     image_size: int = 16,
     batches: int = 10,
+    seed: int = 0,
 ) -> None:
-    """Train a small copy on five easy tasks of `batches` batches, and raise on any breach.
+    """Train a small copy on five easy tasks, and raise on any breach.
 
+    A task lasts `batches` batches, and longer if the method has not learned it by then.
     It checks one scenario, or each that the method declares. A new process imports the class,
     so define it at the top level of a module, and guard a script with `__name__ == "__main__"`.
     """
@@ -45,95 +50,127 @@ def check_method(
     config = kind.Config.parse(method or {}, "method")
     small_model = kind.model_config({"width": 8, **(model or {})})
     for name in [scenario] if scenario else kind.scenarios:
-        with tempfile.TemporaryDirectory() as folder:
-            _check(kind, config, Setup(name, small_model, image_size), batches, Path(folder))
+        stream = EasyStream(name, image_size, batches, kind.shuffles_tasks, seed)
+        _check(kind, config, Setup(name, small_model, image_size, seed=seed), stream)
 
 
-def _check(kind: type[Learner], config: Settings, setup: Setup, batches: int, folder: Path) -> None:
+def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStream) -> None:
     global_randomness = torch.get_rng_state()
     learner = kind(config, setup)
-    steps = list(easy_stream(setup.scenario, setup.image_size, batches, kind.shuffles_tasks))
-    # The resumed stretch starts inside the fourth task and crosses into the fifth.
-    stop, resume_to = len(steps) - batches - 1, len(steps) - batches + 2
-    saved, resumed = folder / "saved.safetensors", folder / "resumed.safetensors"
-    for index, step in enumerate(steps):
-        if index == stop:
-            _save(learner, saved)
-            saved_layout = learner.layout
-            _check_evaluation(learner, task=3)
-        if step.layout != learner.layout:
-            _check_growth(learner, step.layout)
-        _take(learner, step)
-        if index + 1 == resume_to:
-            unbroken = _copy_state(learner)
-        if step.ends_task is not None and not kind.shuffles_tasks:
-            _check_learned(learner, step.ends_task)
-    for task in range(TASKS) if kind.shuffles_tasks else ():
-        _check_learned(learner, task)
-    _check_evaluation(learner, task=0)
+    trained: set[str] = set()
+    for task in range(TASKS):
+        _check_growth(learner, stream, task)
+        before = _weights_by_part(learner, skip=trained)
+        # Shuffled tasks are all judged at the end.
+        judged = [task] if not stream.shuffled else range(TASKS) if task == TASKS - 1 else []
+        checks, passed_before = _checks(stream.batches), False
+        for index in range(checks[-1]):
+            if task == TASKS - 2 and index + 1 in checks[1:]:  # perhaps the task's last batch
+                stop, saved = index, _copy_state(learner)
+            _observe(learner, stream, task, index)
+            if task == TASKS - 1 and index == 1:
+                unbroken = _copy_state(learner)
+            if index + 1 in checks:
+                passed = all(_accuracy(learner, stream, each, "check") == 1 for each in judged)
+                if passed and passed_before:
+                    break
+                passed_before = passed
+        if task == TASKS - 2:
+            _check_evaluation(learner, stream, task)
+        _end_task(learner, task)
+        trained |= _changed_parts(before, _weights_by_part(learner, skip=trained))
+        for each in judged:
+            if not (accuracy := _accuracy(learner, stream, each, "test")) >= PASS_MARK:
+                score = f"{accuracy:.0%} on easy task {each + 1}"
+                raise _breach(learner, f"it scores {score}, after {index + 1} batches of it")
+    _check_evaluation(learner, stream, task=0)
+    if untrained := ", ".join(_weights_by_part(learner, skip=trained)):
+        advice = "Train it, or freeze it with requires_grad_(False)"
+        raise _breach(learner, f"the trainable part {untrained} never changed. {advice}")
     if escaped := list(_escaped_tensors(learner)):
         raise _breach(learner, f"these tensors are not in state_dict: {', '.join(escaped)}")
     if not torch.equal(global_randomness, torch.get_rng_state()):
         raise _breach(learner, "it draws from PyTorch's global generator; use a RandomStream")
-    with ProcessPoolExecutor(1, _fresh_processes()) as pool:
-        job = (kind, config, setup, saved_layout, batches, slice(stop, resume_to), saved, resumed)
-        pool.submit(_resume, *job, torch.get_num_threads(), current_engine()).result()
-    if changed := _differences(unbroken, _load(resumed)):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, _fresh_processes()) as pool,
+    ):
+        files = Path(folder, "saved.safetensors"), Path(folder, "resumed.safetensors")
+        _save(saved, files[0])
+        job = (kind, config, setup, stream, stop, files, torch.get_num_threads(), current_engine())
+        pool.submit(_resume, *job).result()
+        changed = _differences(unbroken, _load(files[1]))
+    if changed:
         raise _breach(learner, f"a resumed run differs from an unbroken one in {changed}")
 
 
-def _take(learner: Learner, step: Step) -> None:
-    if step.layout != learner.layout:
-        learner.grow(step.layout)
-    if not all(loss.isfinite() for loss in learner.observe(step.batch).values()):
+def _checks(batches: int) -> list[int]:
+    """After how many batches a task is checked. It ends once it passes two checks in a row.
+
+    A fixed length would judge a method at one moment, when a step may just have overshot. The
+    checks get rarer, so that a method that only guesses has few chances.
+    """
+    checks = [batches // 2, batches]
+    while checks[-1] < MOST_BATCHES:
+        checks.append(min(checks[-1] + max(2, checks[-1] // 4), MOST_BATCHES))
+    return checks
+
+
+def _observe(learner: Learner, stream: EasyStream, task: int, index: int) -> None:
+    if not all(loss.isfinite() for loss in learner.observe(stream.batch(task, index)).values()):
         raise _breach(learner, "a loss is not finite")
-    if step.ends_task is not None and learner.setup.scenario != "task-free":
-        learner.end_task(step.ends_task)
+
+
+def _end_task(learner: Learner, task: int) -> None:
+    if learner.setup.scenario != "task-free":
+        learner.end_task(task)
 
 
 def _resume(
     kind: type[Learner],
     config: Settings,
     setup: Setup,
-    layout: Layout,
-    batches: int,
-    stretch: slice,
-    saved: Path,
-    resumed: Path,
+    stream: EasyStream,
+    stop: int,
+    files: tuple[Path, Path],
     threads: int,
     engine: Engine,
 ) -> None:
+    """The last batch of the fourth task, and the first two of the fifth."""
     torch.set_num_threads(threads)
-    steps = list(easy_stream(setup.scenario, setup.image_size, batches, kind.shuffles_tasks))
     with use_engine(engine):
-        learner = kind.restore(config, setup, layout, _load(saved))
-        for step in steps[stretch]:
-            _take(learner, step)
-    _save(learner, resumed)
+        learner = kind.restore(config, setup, stream.layout(TASKS - 2), _load(files[0]))
+        _observe(learner, stream, TASKS - 2, stop)
+        _end_task(learner, TASKS - 2)
+        if learner.layout != (layout := stream.layout(TASKS - 1)):
+            learner.grow(layout)
+        for index in range(2):
+            _observe(learner, stream, TASKS - 1, index)
+    _save(learner.state_dict(), files[1])
 
 
 @torch.no_grad()
-def _logits(learner: Learner, task: int, rows: slice = slice(None)) -> Tensor:
-    images = easy_images(task_labels(task), learner.setup.image_size, "test")
-    return learner(images[rows], task if learner.multi_head else None)
+def _logits(learner: Learner, batch: Batch) -> Tensor:
+    return learner(batch.images, batch.task if learner.multi_head else None)
 
 
-def _check_learned(learner: Learner, task: int) -> None:
+def _accuracy(learner: Learner, stream: EasyStream, task: int, purpose: str) -> float:
     """Only the task's own classes compete: how far they also beat old ones is a method's choice."""
-    labels = task_labels(task)
-    own = labels.unique()
-    accuracy = (own[_logits(learner, task)[:, own].argmax(1)] == labels).float().mean()
-    if not accuracy >= PASS_MARK:
-        raise _breach(learner, f"it scores {accuracy:.0%} on easy task {task + 1}, just learned")
+    batch = stream.held_out(task, purpose)
+    own = batch.labels.unique()
+    return float((own[_logits(learner, batch)[:, own].argmax(1)] == batch.labels).float().mean())
 
 
-def _check_growth(learner: Learner, layout: Layout) -> None:
-    old_classes = learner.layout.classes
-    if not old_classes:
+def _check_growth(learner: Learner, stream: EasyStream, task: int) -> None:
+    layout, old_classes, batch = stream.layout(task), learner.layout.classes, stream.held_out(0, "")
+    if layout == learner.layout:
         return
-    before, old_weights = _logits(learner, 0), list(learner.parameters())
+    if not old_classes:
+        learner.grow(layout)
+        return
+    before, old_weights = _logits(learner, batch), list(learner.parameters())
     learner.grow(layout)
-    after = _logits(learner, 0)
+    after = _logits(learner, batch)
     if after.shape[1] != layout.classes:
         raise _breach(learner, f"it has {after.shape[1]} outputs for {layout.classes} classes")
     if not _close(before, after[:, :old_classes]):
@@ -142,14 +179,27 @@ def _check_growth(learner: Learner, layout: Layout) -> None:
         raise _breach(learner, "grow replaced old parameters")
 
 
-def _check_evaluation(learner: Learner, task: int) -> None:
-    before = _copy_state(learner)
-    together = _logits(learner, task)
-    alone = torch.cat([_logits(learner, task, slice(row, row + 1)) for row in range(2)])
+def _check_evaluation(learner: Learner, stream: EasyStream, task: int) -> None:
+    before, batch = _copy_state(learner), stream.held_out(task, "test")
+    together = _logits(learner, batch)
+    alone = torch.cat([_logits(learner, batch[row : row + 1]) for row in range(2)])
     if changed := _differences(before, _copy_state(learner)):
         raise _breach(learner, f"evaluation changed {changed}")
     if not _close(together[:2], alone):
         raise _breach(learner, "a prediction depends on the other images in its batch")
+
+
+def _weights_by_part(learner: Learner, skip: set[str]) -> dict[str, Tensor]:
+    """For each attribute of the learner that has trainable weights, a copy of them in a row."""
+    parts: dict[str, list[Tensor]] = {}
+    for name, weight in learner.named_parameters():
+        if weight.requires_grad and (part := name.partition(".")[0]) not in skip:
+            parts.setdefault(part, []).append(weight.detach().flatten())
+    return {part: torch.cat(weights) for part, weights in parts.items()}
+
+
+def _changed_parts(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> set[str]:
+    return {part for part in after if part not in before or not before[part].equal(after[part])}
 
 
 def _escaped_tensors(learner: Learner) -> Iterator[str]:
@@ -202,8 +252,8 @@ def _differences(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> s
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _save(learner: Learner, path: Path) -> None:
-    tensor_file.save(path, learner.state_dict(), {}, "state", 1)
+def _save(state: Mapping[str, Tensor], path: Path) -> None:
+    tensor_file.save(path, state, {}, "state", 1)
 
 
 def _load(path: Path) -> dict[str, Tensor]:
