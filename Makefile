@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test contract gpu-check
 
 demo: .venv/installed
 	$(BIN)/everlearn demo
@@ -12,6 +13,12 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+contract: .venv/installed-dev
+	EVERLEARN_CONTRACT_SEEDS=5 $(BIN)/pytest -n auto --dist worksteal tests/methods/test_contract.py
+
+gpu-check: .venv/installed-dev
+	$(BIN)/python tests/devices/device_check.py $(DEVICE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,9 @@
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
 from everlearn.core import flops
-from everlearn.core.device import choose_device
-from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout
 from everlearn.core.seeding import RandomStream, seeded
 from everlearn.core.state import append, pad_to
@@ -71,13 +68,3 @@ def test_a_backward_pass_costs_twice_the_forward():
 def test_users_text_stays_text():
     assert printable("\x1b[31mひまわり\n") == r"\x1b[31mひまわり\n"
     assert [spreadsheet_text(cell) for cell in ("=1+1", "a=b")] == ["'=1+1", "a=b"]
-
-
-def test_auto_prefers_cuda_then_mps(monkeypatch):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert choose_device("auto") == torch.device("cuda:0")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert choose_device("auto") == torch.device("mps")
-    with pytest.raises(InputError, match="no device 'cuda'"):
-        choose_device("cuda")

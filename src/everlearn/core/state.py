@@ -55,4 +55,4 @@ def pad_to(tensor: Tensor, *shape: int, fill: float = 0) -> None:
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Send host-side draws to the device without waiting for the work queued there."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    return tensor.to(device, non_blocking=device.type not in ("cpu", "mps"))

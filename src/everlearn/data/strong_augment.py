@@ -61,6 +61,10 @@ def resized_crop(x: Tensor, across: Tensor, down: Tensor, width: Tensor, height:
     zero = torch.zeros_like(width)
     windows = torch.cat([width, zero, across, zero, height, down], 1).view(-1, 2, 3)
     grid = F.affine_grid(windows, list(x.shape), align_corners=False)
+    if x.is_mps:  # which has lacked border padding. Staying between the outer pixels equals it.
+        sides = zip(grid.unbind(3), (x.shape[3], x.shape[2]), strict=True)
+        grid = torch.stack([at.clamp(1 / side - 1, 1 - 1 / side) for at, side in sides], 3)
+        return F.grid_sample(x, grid, align_corners=False)
     return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 

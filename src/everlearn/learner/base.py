@@ -18,6 +18,7 @@ from everlearn.nn import weights
 from everlearn.nn.cached import is_recording
 from everlearn.nn.config import ModelConfig
 from everlearn.optim.gradients import Losses
+from everlearn.optim.optimizer import Optimizer
 
 
 @dataclass(frozen=True)
@@ -163,3 +164,13 @@ class Learner(nn.Module):
             detail = str(error).splitlines()[-1].strip()[:200]
             raise InputError(f"The saved state does not fit {cls.name}: {detail}") from None
         return learner
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        """A move to some kinds of device replaces the parameters, by which optimisers know them."""
+        before = dict(self.named_parameters())
+        super()._apply(*args, **kwargs)
+        replaced = {before.get(name): weight for name, weight in self.named_parameters()}
+        for part in self.modules():
+            if isinstance(part, Optimizer):
+                part.follow(replaced)
+        return self

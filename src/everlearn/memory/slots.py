@@ -68,10 +68,13 @@ class Slots(nn.Module):
 
     def write(self, rows: Mapping[int, int], batch: Batch, logits: Tensor | None = None) -> None:
         """Put image `rows[slot]` of the batch in each slot, dropping all that the slot held."""
+        if not rows:  # MPS has refused to fill an empty index
+            return
         slots, chosen = self._index(list(rows)), self._index(list(rows.values()))
         self.images[slots] = batch.images[chosen]
         self.labels[slots] = batch.labels[chosen]
-        self.logits.index_fill_(0, slots, 0)
+        if self.logits.numel():
+            self.logits.index_fill_(0, slots, 0)
         self.recorded_classes.index_fill_(0, slots, 0)
         for slot in rows:
             self.writes.value += 1
@@ -81,6 +84,8 @@ class Slots(nn.Module):
 
     def record(self, slots: Sequence[int], logits: Tensor) -> None:
         """Keep raw logits, for the first `logits.shape[1]` classes, beside these slots' images."""
+        if not slots:
+            return
         index = self._index(slots)
         self.logits[index, : logits.shape[1]] = logits.detach().to(self.logits.dtype)
         self.recorded_classes.index_fill_(0, index, logits.shape[1])

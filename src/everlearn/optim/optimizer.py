@@ -1,6 +1,6 @@
 """PyTorch's SGD, Adam and AdamW, with state that is saved with a module and grows with it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -68,6 +68,12 @@ class Optimizer(nn.Module):
         self.weights = list(weights)
         for weight in self.weights:
             self._state_of(weight)
+
+    def follow(self, replaced: Mapping[Any, Tensor]) -> None:
+        """Hand each replaced weight's state to its successor."""
+        self.weights = [replaced.get(weight, weight) for weight in self.weights]
+        self.state = {replaced.get(weight, weight): each for weight, each in self.state.items()}
+        self.steps = {replaced.get(weight, weight): each for weight, each in self.steps.items()}
 
     def reset(self) -> None:
         """Forget all earlier steps."""
