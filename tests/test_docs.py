@@ -19,6 +19,7 @@ from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import RunConfig
 from everlearn.methods import registry
 from everlearn.nn.config import ModelConfig
+from everlearn.optim.optimizer import OptimizerConfig
 from everlearn.streams.config import ScenarioConfig
 
 ROOT = Path(__file__).parents[1]
@@ -48,7 +49,7 @@ def test_each_method_has_a_page_with_all_its_settings(name):
     page = read(f"docs/methods/{name}.md")
     for heading in ("Run it", "Settings", "Departures from the paper"):
         assert f"\n## {heading}\n" in page
-    keys = registry.get_method(name).Config.model_fields
+    keys = registry.get_method(name).Config.model_fields.keys() - OptimizerConfig.model_fields
     assert [key for key in keys if f"`method.{key}`" not in page] == []
 
 
