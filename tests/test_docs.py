@@ -82,7 +82,13 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("page", "block"), [("docs/norms.md", 0), ("docs/engine.md", 0), ("docs/encoders.md", 1)]
+    ("page", "block"),
+    [
+        ("docs/norms.md", 0),
+        ("docs/engine.md", 0),
+        ("docs/encoders.md", 1),
+        ("docs/backbones.md", 0),
+    ],
 )
 def test_examples_that_assert_their_own_results(page, block):
     example = blocks(page, "python")[block]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from everlearn.learner.sgd import SgdLearner as SgdLearner
     from everlearn.methods.registry import build_learner as build_learner
     from everlearn.methods.registry import register as register
+    from everlearn.nn.encoders.custom import register_backbone as register_backbone
     from everlearn.reports.report import report as report
     from everlearn.sweeps.driver import sweep as sweep
     from everlearn.testing.contract import check_method as check_method
@@ -38,6 +39,7 @@ _HOMES = {
     "check_method": "testing.contract",
     "load_learner": "experiments.runner",
     "register": "methods.registry",
+    "register_backbone": "nn.encoders.custom",
     "report": "reports.report",
     "run": "experiments.runner",
     "sweep": "sweeps.driver",

@@ -50,14 +50,15 @@ def measuring() -> Iterator[Tally]:
     tally.add(counter.get_total_flops())
 
 
-def count(flops: int, output: Tensor | None = None) -> None:
+def count(flops: int, output: Tensor | None = None, frozen: bool = False) -> None:
     """Record a forward pass, and twice as much for each backward pass through `output`.
 
-    Only convolutions and matrix products count, at 2 FLOPs a multiply-add.
+    Only convolutions and matrix products count, at 2 FLOPs a multiply-add. A backward pass through
+    `frozen` weights finds no gradients for them, so it costs as much as the forward pass.
     """
     tally = _current.get()
     if tally is None:
         return
     tally.add(flops)
     if output is not None and output.requires_grad:
-        output.register_hook(lambda _: tally.add(2 * flops))
+        output.register_hook(lambda _: tally.add(flops if frozen else 2 * flops))

@@ -16,7 +16,7 @@ from everlearn.core.state import append
 from everlearn.memory.slots import Slots
 from everlearn.nn import weights
 from everlearn.nn.cached import is_recording
-from everlearn.nn.config import ModelConfig
+from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.optim.gradients import Losses
 from everlearn.optim.optimizer import Optimizer
 
@@ -47,6 +47,9 @@ class Learner(nn.Module):
     """Ask for all tasks shuffled together, instead of one after another."""
     needs_new_classes: ClassVar[bool] = False
     """Refuse streams in which a task adds no classes, or shows those of earlier tasks."""
+
+    takes_backbone: ClassVar[bool] = True
+    """False if the method needs an architecture of its own, so that `model.backbone` is refused."""
 
     class_names: Sequence[str] = ()
     """The name of each output, on a learner that was loaded from a run."""
@@ -144,6 +147,10 @@ class Learner(nn.Module):
                 f"{cls.name} cannot run in the {scenario} scenario. "
                 f"It supports: {', '.join(cls.scenarios)}."
             )
+        if not cls.takes_backbone:
+            refuse_model_settings(cls.name, model, ["backbone"], "it builds its own network")
+        if model.backbone and model.encoder != cls.model_defaults.get("encoder"):
+            raise InputError(f"{cls.name} cannot use model.encoder together with model.backbone.")
 
     @classmethod
     def model_config(cls, values: Mapping[str, Any]) -> ModelConfig:

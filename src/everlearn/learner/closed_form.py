@@ -126,6 +126,8 @@ class ClosedFormLearner(Learner):
     Head: ClassVar[type[SolvedHead]]
     model_defaults: ClassVar[Mapping[str, Any]] = {"encoder": DEFAULT_ENCODER}
 
+    takes_backbone = False
+
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
         self.embedder = build_embedder(config, setup.model)

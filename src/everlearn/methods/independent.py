@@ -29,10 +29,12 @@ class Networks(nn.Module):
 
     def grow_tasks(self, tasks: int) -> None:
         model, size, seed = self.setup.model, self.setup.image_size, self.setup.seed
+        encoder = self[0].encoder
+        shared = encoder is None or not encoder.trainable
         for task in range(len(self.of_task), tasks):
-            with nullcontext() if model.train_encoder else from_saved_state():
+            with from_saved_state() if shared else nullcontext():
                 network = Network(model, size, derive_seed(seed, "network", task))
-            if not model.train_encoder:
+            if shared:
                 network.encoder = None
             self.of_task.append(network.to(self[0].head.weight).train(self.training))
 

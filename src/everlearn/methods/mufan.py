@@ -40,6 +40,8 @@ class Mufan(ReplayLearner):
         "norm": "spn",
     }
 
+    takes_backbone = False
+
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.relations = Relations(config, setup.seed, self.multi_head)

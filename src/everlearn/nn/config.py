@@ -11,6 +11,11 @@ from everlearn.core.settings import Settings
 NormName = Literal["bn", "brn", "rbn", "in", "gn", "ln", "sn", "cn", "spn", "bn+in", "bn+ln"]
 Stem = Literal["3x3-pool", "3x3", "7x7-pool"]
 
+_NEEDS = {
+    "encoder": ("encoder_weights", "pyramid", "encoder_layers", "ccm", "train_encoder"),
+    "backbone": ("backbone_weights", "pretrained", "train", "lora_rank", "input_size"),
+}
+
 
 class ModelConfig(Settings):
     width: int = Field(64, ge=2, le=1024)
@@ -31,13 +36,34 @@ class ModelConfig(Settings):
     """Mix each map's channels with a fixed random 1×1 convolution before merging."""
     train_encoder: bool = False
     """Train the encoder instead of freezing it."""
+    backbone: str | None = None
+    """A network in place of the ResNet: any of timm's, facebook/dinov2-*, or a registered one."""
+    backbone_weights: str | None = None
+    """A local safetensors file with the backbone's weights, instead of a download."""
+    pretrained: bool | None = None
+    """False starts a timm backbone from random weights. For your own, it sets the reports' mark."""
+    train: Literal["all", "head", "lora"] = "all"
+    """What learns: the backbone and the head, the head alone, or the head and low-rank adapters."""
+    lora_rank: int = Field(8, ge=1, le=1024)
+    """The rank of the adapters."""
+    input_size: int | None = Field(None, ge=1, le=4096)
+    """The backbone's input in pixels. By default a transformer's own size, or else the data's."""
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _name_a_module(cls, backbone: Any) -> Any:
+        if not callable(backbone):
+            return backbone
+        from everlearn.nn.encoders.custom import name_of
+
+        return name_of(backbone)
 
     @field_validator("norm", mode="before")
     @classmethod
     def _any_case(cls, name: Any) -> Any:
         return name.lower().replace(" ", "") if isinstance(name, str) else name
 
-    @field_validator("encoder", "encoder_weights")
+    @field_validator("encoder", "encoder_weights", "backbone", "backbone_weights")
     @classmethod
     def _not_blank(cls, text: str | None) -> str | None:
         if text is not None and not text.strip():
@@ -59,10 +85,13 @@ class ModelConfig(Settings):
         return tuple(sorted(layers))
 
     @model_validator(mode="after")
-    def _needs_encoder(self) -> Self:
-        for key in ("encoder_weights", "pyramid", "encoder_layers", "ccm", "train_encoder"):
-            if self.encoder is None and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"model.{key} has no effect without model.encoder. Set both.")
+    def _check_together(self) -> Self:
+        for needed, keys in _NEEDS.items():
+            for key in keys if getattr(self, needed) is None else ():
+                if getattr(self, key) != type(self).model_fields[key].default:
+                    raise ValueError(f"model.{key} has no effect without model.{needed}. Set both.")
+        if self.backbone_weights and self.pretrained is False:
+            raise ValueError("model.backbone_weights contradicts model.pretrained=false.")
         return self
 
 

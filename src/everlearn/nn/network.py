@@ -1,4 +1,4 @@
-"""The network that most methods share: an optional encoder, a ResNet-18 and a growing head."""
+"""The network that most methods share: a ResNet-18 or a backbone, and a growing head."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from everlearn.core.engine import current_engine
 from everlearn.core.seeding import seeded
+from everlearn.nn.backbones.backbone import Backbone
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.head import Head
 from everlearn.nn.multiscale import MultiScale
@@ -43,15 +44,23 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 class Network(nn.Module):
+    """`encoder`, `trunk`, `head`. A backbone is an encoder that needs no trunk."""
+
     def __init__(self, model: ModelConfig, image_size: int, seed: int) -> None:
         super().__init__()
+        self.encoder: MultiScale | Backbone | None
         with seeded(seed, "encoder"):
-            self.encoder = MultiScale(model) if model.encoder else None
+            if model.backbone:
+                self.encoder = Backbone(model, image_size, seed)
+            else:
+                self.encoder = MultiScale(model) if model.encoder else None
         self.trunk: ResNet | None = None
         with seeded(seed, "trunk"):
             if self.encoder is None:
                 self.trunk = ResNet(3, model.width, model.norm, model.stem)
                 features = self.trunk.features
+            elif isinstance(self.encoder, Backbone):
+                features = self.encoder.features
             elif model.pyramid == "top-down":
                 self.trunk = ResNet(model.width, model.width, model.norm, "3x3")
                 features = self.trunk.features

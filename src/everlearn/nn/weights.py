@@ -74,12 +74,8 @@ def fetch_weights(
     """
     try:
         path, source = _locate(name, local_file, revision, sha256)
-        digest = _sha256(path)
-        if sha256 not in (None, digest):
-            raise InputError(
-                f"The model needs the weights of {name} with SHA-256 {sha256}, but {source} has "
-                f"{digest}. Give the right file with model.encoder_weights=FILE."
-            )
+        record = {"name": name, "source": source, "sha256": _sha256(path)}
+        require_hash(record, sha256)
         # torchvision publishes SSDlite as a PyTorch archive only.
         archive = path.suffix == ".bin" or (name == SSDLITE and path.suffix in (".pth", ".pt"))
         tensors = _read_archive(path) if archive else _read_safetensors(path)
@@ -88,7 +84,15 @@ def fetch_weights(
             f"Cannot read the encoder's weights at {error.filename or local_file}: "
             f"{error.strerror or error}. Check model.encoder_weights."
         ) from None
-    return tensors, {"name": name, "source": source, "sha256": digest}
+    return tensors, record
+
+
+def require_hash(record: Record, sha256: str | None) -> None:
+    if sha256 not in (None, record["sha256"]):
+        raise InputError(
+            f"The model needs the weights of {record['name']} with SHA-256 {sha256}, but "
+            f"{record['source']} holds others. Give them with model.encoder_weights=FILE."
+        )
 
 
 def _locate(

@@ -50,6 +50,8 @@ class Ctn(PerTaskLearner, ReplayLearner):
         def semantic_per_task(self) -> int:
             return round(self.semantic_share * self.memory_per_task)
 
+    takes_backbone = False
+
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.semantic = HeldOut(config.semantic_per_task, setup.image_size, setup.seed)

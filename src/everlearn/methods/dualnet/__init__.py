@@ -44,6 +44,8 @@ class DualNet(ReplayLearner):
 
     net: FastAndSlow
 
+    takes_backbone = False
+
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.distort = StrongAugment(setup.seed, setup.flip, blur_chance=0.5)

@@ -45,6 +45,8 @@ class Hat(PerTaskLearner):
 
     used: Tensor
 
+    takes_backbone = False
+
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.register_buffer("used", torch.zeros(sum(self.net.units)))

@@ -34,6 +34,8 @@ class RoutedLearner(Learner):
     scenarios = WITH_TASK_AT_TEST
     model_defaults: ClassVar[Mapping[str, Any]] = {"stem": "3x3"}
 
+    takes_backbone = False
+
     def __init__(self, config: Any, setup: Setup, layer: MakeLayer) -> None:
         super().__init__(config, setup)
         options, norm = len(config.kernels), norm_maker(setup.model, config.norm_groups)

@@ -52,6 +52,8 @@ class RpsNet(SgdLearner):
     net: Any
     hits: Tensor
 
+    takes_backbone = False
+
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.optimizer.grow(self.optimized_weights())

@@ -12,7 +12,7 @@ from everlearn.core import flops
 from everlearn.core.errors import InputError
 from everlearn.core.seeding import seeded
 from everlearn.nn.cached import is_recording
-from everlearn.nn.encoders.pretrained import Pretrained, create_network
+from everlearn.nn.encoders.pretrained import Pretrained, create_network, feature_vectors
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
 
 
@@ -53,7 +53,7 @@ class Embedder(Pretrained):
 
     def _parts(self, x: Tensor) -> list[Tensor]:
         if not self.depths:
-            return [self.network(x)]
+            return [feature_vectors(self.network(x), self.name)]
         indices = [depth - 1 for depth in self.depths]
         last, maps = self.network.forward_intermediates(x, indices=indices, norm=True)
         summary = self.network.forward_head(last, pre_logits=True)
@@ -66,6 +66,8 @@ class Embedder(Pretrained):
             with flops.measuring() as tally:
                 parts = self._parts(self.mean.new_zeros(1, 3, self.size, self.size))
         except (RuntimeError, AssertionError, IndexError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
             raise InputError(
                 f"The encoder {self.name!r} cannot read {self.size}×{self.size} pixels at depths "
                 f"{list(self.depths)}. Unset method.input_size, or set method.depths=[]."

@@ -36,7 +36,7 @@ class Encoder(Pretrained):
     ) -> None:
         network, self.channels = build_trunk(name, layers)
         self.layers = layers
-        super().__init__(name, copy.deepcopy(network), local_file, trainable)
+        super().__init__(name, copy.deepcopy(network).requires_grad_(), local_file, trainable)
 
     def measure(self, height: int, width: int) -> Measures:
         return measure_trunk(self.name, self.layers, height, width)
