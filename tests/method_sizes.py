@@ -3,9 +3,25 @@
 import tomllib
 from pathlib import Path
 
+from torch import nn
+
+from everlearn import register_backbone
 from everlearn.methods.registry import get_method
 
 _SIZES = tomllib.loads((Path(__file__).parent / "methods/contract_sizes.toml").read_text())
+
+
+@register_backbone("tiny-vit")
+def tiny_vit():
+    """timm draws weights so small that the class token hardly depends on the image."""
+    from timm.models import VisionTransformer
+
+    vit = VisionTransformer(16, 8, num_classes=0, embed_dim=32, depth=5, num_heads=2, mlp_ratio=1)
+    for layer in vit.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
+    nn.init.constant_(vit.norm.weight, 4)  # features about as long as a real transformer's
+    return vit
 
 
 def known_settings(name, settings):

@@ -6,7 +6,6 @@ from dataclasses import replace
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn import functional as F
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
@@ -15,18 +14,8 @@ from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import Rate
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
-from everlearn.nn.head import Head
+from everlearn.nn.head import CosineHead
 from everlearn.nn.network import Network
-
-
-class CosineHead(Head):
-    def __init__(self, features: int, seed: int, scale: float) -> None:
-        super().__init__(features, seed)
-        self.scale = scale
-        self.bias.requires_grad_(False)  # a cosine has no use for it
-
-    def score(self, features: Tensor) -> Tensor:
-        return self.scale * F.linear(F.normalize(features), F.normalize(self.weight))
 
 
 @register("er-ace")

@@ -36,3 +36,13 @@ class Head(nn.Module):
     def _draw(self, label: int) -> Tensor:
         uniform = torch.rand(self.features + 1, generator=generator(self.seed, "head", label))
         return (2 * uniform - 1) * self.features**-0.5  # nn.Linear's own range
+
+
+class CosineHead(Head):
+    def __init__(self, features: int, seed: int, scale: float) -> None:
+        super().__init__(features, seed)
+        self.scale = scale
+        self.bias.requires_grad_(False)  # a cosine has no use for it
+
+    def score(self, features: Tensor) -> Tensor:
+        return self.scale * F.linear(F.normalize(features), F.normalize(self.weight))

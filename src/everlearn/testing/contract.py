@@ -18,6 +18,7 @@ from everlearn.core.errors import InputError
 from everlearn.core.layout import Scenario
 from everlearn.core.settings import Settings
 from everlearn.learner.base import Learner, Setup
+from everlearn.nn.encoders import custom
 from everlearn.testing.easy_stream import TASKS, EasyStream
 
 PASS_MARK = 0.8
@@ -98,6 +99,7 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStre
         files = Path(folder, "saved.safetensors"), Path(folder, "resumed.safetensors")
         _save(saved, files[0])
         job = (kind, config, setup, stream, stop, files, torch.get_num_threads(), current_engine())
+        pool.submit(custom.adopt, custom.needed_by(setup.model)).result()
         pool.submit(_resume, *job).result()
         changed = _differences(unbroken, _load(files[1]))
     if changed:

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from torch import nn
 
 from everlearn.core.errors import InputError
 from everlearn.core.seeding import seeded
+from everlearn.nn.config import ModelConfig
 from everlearn.nn.weights import Record
 
 Build = TypeVar("Build", bound=Callable[..., Any])
@@ -79,8 +80,18 @@ def name_of(build: Any) -> str:
     return name
 
 
+def needed_by(model: ModelConfig) -> dict[str, Custom]:
+    """What another process must be given, with `adopt`, to build this model."""
+    names = (model.backbone, model.encoder)
+    return {name: each for name, each in REGISTERED.items() if name in names}
+
+
+def adopt(networks: Mapping[str, Custom]) -> None:
+    REGISTERED.update(networks)
+
+
 def record_of(name: str, network: nn.Module) -> Record:
     digest = hashlib.sha256()
     for weight in network.parameters():
-        digest.update(weight.detach().float().contiguous().numpy())
+        digest.update(weight.detach().float().contiguous().numpy().data)
     return {"name": name, "source": "the backbone's own code", "sha256": digest.hexdigest()}

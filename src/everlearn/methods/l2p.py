@@ -1,0 +1,70 @@
+"""Learning to Prompt (Wang et al., CVPR 2022)."""
+
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, model_validator
+from torch import Tensor
+from torch.nn import functional as F
+
+from everlearn.core.batch import Batch
+from everlearn.learner.base import Losses, Setup
+from everlearn.learner.prompting import PromptLearner
+from everlearn.learner.sgd import Rate
+from everlearn.methods.registry import register
+from everlearn.nn.backbones.prompts import prompted
+
+
+@register("l2p")
+class L2P(PromptLearner):
+    """Each image takes, from a pool, the prompts whose keys are nearest to it, as extra tokens."""
+
+    class Config(PromptLearner.Config):
+        lr: Rate = 0.001875
+        pool_size: int = Field(10, ge=1, le=1000)
+        """Prompts in the pool."""
+        prompts_per_image: int = Field(5, ge=1)
+        """Prompts that each image takes."""
+        prompt_length: int = Field(5, ge=1, le=1000)
+        """Tokens in a prompt."""
+        key_weight: NonNegativeFloat = 0.1
+        """Weight of the loss that pulls the chosen keys towards the image's query."""
+
+        @model_validator(mode="after")
+        def _pool_suffices(self) -> Self:
+            if self.prompts_per_image > self.pool_size:
+                raise ValueError("method.prompts_per_image cannot exceed method.pool_size.")
+            return self
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.keys = self.uniform("keys", config.pool_size, self.width)
+        self.pool = self.uniform("pool", config.pool_size, config.prompt_length, self.width)
+
+    def observe(self, batch: Batch) -> Losses:
+        query = self.query(batch.images)
+        for _ in self.updates(batch):
+            cosines, chosen = self.choose(query)
+            losses = self.clipped_step(
+                {
+                    "stream": self.masked_loss(self.read(batch.images, chosen), batch),
+                    "keys": -self.config.key_weight * cosines.sum(1).mean(),
+                }
+            )
+        return losses
+
+    def end_task(self, task: int) -> None:
+        self.optimizer.reset()
+
+    def features(self, images: Tensor, task: int | None) -> Tensor:
+        return self.read(images, self.choose(self.query(images))[1])
+
+    def choose(self, query: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image chooses alone. A vote of the batch would tell the task of a test batch."""
+        return (query @ F.normalize(self.keys).T).topk(self.config.prompts_per_image)
+
+    def read(self, images: Tensor, chosen: Tensor) -> Tensor:
+        """The mean output of the prompts' tokens."""
+        # As a product, because the gradient of indexing is summed in no fixed order.
+        picks = F.one_hot(chosen, len(self.pool)).to(self.pool)
+        tokens = (picks @ self.pool.flatten(1)).unflatten(2, self.pool.shape[1:]).flatten(1, 2)
+        return prompted(self.vit, images, tokens=tokens)[:, 1 : 1 + tokens.shape[1]].mean(1)
