@@ -32,3 +32,14 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("EVERLEARN_TEST_DATA does not name a folder of real images")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_method_outlives_its_test():
+    from everlearn.methods.registry import _methods
+
+    before = set(_methods)
+    yield
+    for name in _methods.keys() - before:
+        if not _methods[name].__module__.startswith("everlearn."):
+            del _methods[name]

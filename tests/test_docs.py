@@ -15,8 +15,9 @@ from everlearn.cli import main
 from everlearn.cli.options import parse_assignments
 from everlearn.data.config import DataConfig
 from everlearn.experiments import settings_file
+from everlearn.experiments.own_methods import method_name
 from everlearn.experiments.settings_file import load_settings
-from everlearn.experiments.spec import RunConfig
+from everlearn.experiments.spec import BudgetConfig, RunConfig
 from everlearn.methods import registry
 from everlearn.nn.config import ModelConfig
 from everlearn.optim.optimizer import OptimizerConfig
@@ -55,11 +56,13 @@ def test_each_method_has_a_page_with_all_its_settings(name):
 
 def test_every_other_setting_is_documented():
     kinds = {"data": DataConfig, "scenario": ScenarioConfig, "model": ModelConfig, "run": RunConfig}
+    kinds["budget"] = BudgetConfig
     keys = [f"{section}.{key}" for section, kind in kinds.items() for key in kind.model_fields]
     assert [key for key in keys if f"`{key}`" not in read("docs/settings.md")] == []
 
 
-def test_every_run_command_resolves():
+def test_every_run_command_resolves(monkeypatch):
+    monkeypatch.chdir(ROOT)
     flags = {"--method": "method.name", "--data": "data.source", "--scenario": "scenario.name"}
     flags |= {"--tasks": "scenario.tasks", "--seed": "run.seed", "--device": "run.device"}
     text = "\n".join(map(read, PAGES)).replace("\\\n", " ")
@@ -69,10 +72,15 @@ def test_every_run_command_resolves():
         preset = None if words[0].startswith("--") else words.pop(0)
         pairs = [pair for pair in zip(words[::2], words[1::2], strict=True) if pair[0] != "--out"]
         typed = [value if flag == "--set" else f"{flags[flag]}={value}" for flag, value in pairs]
-        load_settings(preset).spec(parse_assignments(typed))
+        settings = parse_assignments(typed)
+        if "method.name" in settings:
+            settings["method.name"] = method_name(settings["method.name"])
+        load_settings(preset).spec(settings)
 
 
-@pytest.mark.parametrize("page", ["docs/running.md", "docs/adding-a-method.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/running.md", "docs/scenarios.md", "docs/adding-a-method.md"]
+)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = blocks(page, "python")

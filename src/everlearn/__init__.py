@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from everlearn.methods.registry import register as register
     from everlearn.nn.encoders.custom import register_backbone as register_backbone
     from everlearn.reports.report import report as report
+    from everlearn.streams.stream import Stream as Stream
     from everlearn.sweeps.driver import sweep as sweep
     from everlearn.testing.contract import check_method as check_method
 
@@ -35,6 +36,7 @@ _HOMES = {
     "RandomStream": "core.seeding",
     "ReplayLearner": "learner.sgd",
     "SgdLearner": "learner.sgd",
+    "Stream": "streams.stream",
     "build_learner": "methods.registry",
     "check_method": "testing.contract",
     "load_learner": "experiments.runner",

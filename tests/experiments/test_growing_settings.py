@@ -35,6 +35,7 @@ class Later(Finetune):
 def file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(driver, "LocalExecutor", lambda _: nullcontext(Inline()))
+    monkeypatch.setattr("everlearn.experiments.spec.code_digest", lambda *_: None)  # as if built in
     monkeypatch.setitem(registry._methods, "growing", Earlier)
     return sweep_file(tmp_path, 'methods = ["growing"]')
 

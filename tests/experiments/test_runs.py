@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
+from small_learners import tiny_encoder
 
 import everlearn
 from everlearn import EverlearnError, InputError
 from everlearn.core.settings import flatten
+from everlearn.experiments.checkpoints import read_checkpoint
 from everlearn.experiments.evaluation import Evaluator
-from everlearn.experiments.folder import read_checkpoint
 from everlearn.methods.er_ring import ErRing
 from everlearn.methods.finetune import Finetune
 
@@ -140,9 +141,13 @@ def test_a_signal_saves_and_no_batch_is_repeated(
 def test_mufan_killed_mid_task_ends_with_identical_weights(tmp_path):
     settings = TINY | {"method.name": "mufan", "data.size": 16, "data.train_per_class": 30}
     settings |= {"method.replay_size": 10, "data.classes": 8}
+    settings |= flatten({"model": tiny_encoder(tmp_path)})
     arguments = [f"--set={key}={value}" for key, value in settings.items()]
     out, log = tmp_path / "killed", tmp_path / "killed/events.jsonl"
-    command = [sys.executable, "-m", "everlearn", "run", "--out", out, *arguments]
+    # Even this small encoder is to get the file for frozen weights.
+    split = "import everlearn.experiments.checkpoints as c; c._WORTH_A_FILE = 1"
+    start = f"{split}; import everlearn.cli as cli; cli.main()"
+    command = [sys.executable, "-c", start, "run", "--out", out, *arguments]
     with subprocess.Popen([*command, "--set=run.checkpoint_seconds=0"]) as process:
         try:
             while not log.exists() or log.read_text().count("evaluation") < 2:
@@ -159,6 +164,7 @@ def test_mufan_killed_mid_task_ends_with_identical_weights(tmp_path):
         finally:
             process.kill()
     assert 12 < read_checkpoint(out / "checkpoint.safetensors")[1]["position"]["step"] < 24
+    assert (out / "frozen.safetensors").exists()
     resumed = everlearn.run(settings=settings, out=out, quiet=True)
     whole = everlearn.run(settings=settings, out=tmp_path / "whole", quiet=True)
     assert same_state(out, tmp_path / "whole")
@@ -264,7 +270,7 @@ def test_with_no_test_images_no_number_is_given(colours, tmp_path, caplog):
 def test_a_perfect_learner_scores_100_with_a_class_that_has_no_test_image(colours, tmp_path):
     shutil.copytree(colours, tmp_path / "split/train")
     shutil.copytree(colours, tmp_path / "split/test", ignore=lambda *_: ["lime"])
-    settings = {"model.encoder": "resnet18", "method.input_size": 32}
+    settings = {"model": tiny_encoder(tmp_path), "method.input_size": 32}
     results = everlearn.run(
         method="slda",
         data=tmp_path / "split",

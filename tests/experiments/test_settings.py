@@ -46,7 +46,7 @@ def test_a_written_spec_resolves_to_itself(tmp_path):
         ({"method.lr": -1}, r"method.lr=-1: input should be greater than 0"),
         ({"method.lr": float("nan")}, "method.lr=nan"),
         ({"model.width": "wide"}, "model.width='wide'"),
-        ({"scenario.name": "online"}, "'task-free' or 'blurry'"),
+        ({"scenario.name": "online"}, "'task-free', 'blurry'"),
         ({"method.name": "er-ring", "scenario.name": "task-free"}, "cannot run in the task-free"),
         ({"run.precision": "bfloat16", "run.device": "cpu"}, "needs a CUDA device"),
         ({"run.device": "tpu"}, "no device 'tpu'"),
@@ -70,8 +70,12 @@ def test_bad_settings_are_refused_before_any_data_is_read(tmp_path, settings, me
         (b"[for.mufn]\nmethod.lr = 1", "Did you mean 'mufan'"),
         (b"for = 1", "must be a table"),
         (b"#" * 2_000_000, "larger than 1 MB"),
+        (b"a = " + b"[" * 5000 + b"]" * 5000, "more than 20 levels"),
+        (b"a." * 400_000 + b"a = 1", "more than 20 levels"),
+        (b"[" + b'"=".' * 30 + b"a]", "more than 20 levels"),
+        (b"model.width = " + b"9" * 5000, "not valid TOML"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_bad_files_are_refused(tmp_path, content, message):
     (tmp_path / "bad.toml").write_bytes(content)

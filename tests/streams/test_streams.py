@@ -10,7 +10,7 @@ from everlearn.data.cache import Dataset, Split
 from everlearn.data.config import DataConfig
 from everlearn.streams.config import ScenarioConfig
 from everlearn.streams.schedule import Schedule
-from everlearn.streams.tasks import split_into_tasks
+from everlearn.streams.splitting import split_into_tasks
 
 NAMES = ["7", "3", "42", "10"]
 
@@ -39,7 +39,7 @@ def pictures(images):
 
 
 def held(part):
-    return set(pictures(part.images(part.rows(slice(None)))))
+    return set(pictures(part.images(part.rows)))
 
 
 @given(

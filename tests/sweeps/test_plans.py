@@ -179,3 +179,9 @@ def test_every_label_gets_a_plain_folder_of_its_own(labels):
     assert len({stem.casefold() for stem in stems}) == len(labels)
     for stem in stems:
         assert 0 < len(stem.encode()) < 200 and stem[0] not in ".-" and not set(stem) & set("/\\:")
+
+
+@pytest.mark.parametrize(("seeds", "wanted"), [("2", [0, 1]), ('"2"', [0, 1]), ("[2]", [2])])
+def test_a_count_of_seeds_is_a_count_in_quotes_too(tmp_path, seeds, wanted):
+    plan = plan_sweep(sweep_file(tmp_path, f"seeds = {seeds}"), {})
+    assert [run.spec.run.seed for run in plan.first_runs] == wanted

@@ -36,7 +36,7 @@ def print_json(value: Any) -> None:
 
 
 def _value(text: str) -> Any:
-    with suppress(tomllib.TOMLDecodeError):
+    with suppress(ValueError, RecursionError):
         value = tomllib.loads(f"value = {text}")["value"]
         if isinstance(value, int | float | str | list):  # a folder named like a date stays text
             return value

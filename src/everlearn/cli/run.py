@@ -5,12 +5,16 @@ from typer import Argument, Option
 
 from everlearn.cli.options import Assignments, Data, parse_assignments
 
-_SCENARIOS = "task-incremental (the default), class-incremental, task-free or blurry."
+_SCENARIOS = (
+    "task-incremental (the default), class-incremental, task-free, blurry, domain-incremental "
+    "or si-blurry."
+)
+_METHOD = "A name from `everlearn methods`, or FILE.py:Class."
 
 
 def run(
     preset: Annotated[str | None, Argument(metavar="[PRESET | FILE.toml]")] = None,
-    method: Annotated[str | None, Option(metavar="M", help="See `everlearn methods`.")] = None,
+    method: Annotated[str | None, Option(metavar="M", help=_METHOD)] = None,
     data: Data = None,
     scenario: Annotated[str | None, Option(metavar="S", help=_SCENARIOS)] = None,
     tasks: Annotated[

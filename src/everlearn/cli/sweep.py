@@ -9,6 +9,10 @@ from everlearn.core.errors import EverlearnError
 
 def sweep(
     preset: Annotated[str, Argument(metavar="PRESET | FILE.toml")],
+    methods: Annotated[
+        list[str] | None,
+        Option("--method", metavar="M", help="Add a row: a method's name, or FILE.py:Class."),
+    ] = None,
     data: Data = None,
     workers: Annotated[
         int | None, Option(metavar="N", help="Local processes; one a GPU or core by default.")
@@ -25,7 +29,14 @@ def sweep(
 
     settings = parse_assignments(assignments)
     done = run_sweep(
-        preset, data=data, workers=workers, ray=ray, out=out, settings=settings, dry_run=dry_run
+        preset,
+        methods=methods or (),
+        data=data,
+        workers=workers,
+        ray=ray,
+        out=out,
+        settings=settings,
+        dry_run=dry_run,
     )
     if dry_run:
         _print_plan(done.runs, done.folder)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from everlearn.core.settings import Settings
+
+Column = PositiveInt | str | None
 
 
 class DataConfig(Settings):
@@ -30,6 +32,19 @@ class DataConfig(Settings):
     """Stop at a damaged image, instead of skipping and naming it."""
     split_lists: str | None = None
     """miniImageNet only: the folder with the MuFAN authors' two split lists."""
+    path_column: Column = None
+    label_column: Column = None
+    split_column: Column = None
+    domain_column: Column = None
+    """In a list, the column with this role: its heading, or its number from 1."""
+    white_level: PositiveFloat | None = None
+    """The pixel value that means white in high-bit images. Unset: chosen for the whole source."""
+
+    def columns(self) -> dict[str, str | int]:
+        named = {
+            role: getattr(self, f"{role}_column") for role in ("path", "label", "split", "domain")
+        }
+        return {role: column for role, column in named.items() if column is not None}
 
     @model_validator(mode="before")
     @classmethod

@@ -64,9 +64,10 @@ class RayExecutor:
         self, function: Callable[[Job], Result], jobs: Sequence[Job]
     ) -> Iterator[tuple[int, Result | Failure]]:
         self._require_room()
-        # Without max_calls, Ray would start a new process for each job that has a GPU.
+        # A process that has used one GPU cannot move to another, so each such job gets a new one.
+        gpus = self._gpus()
         task = self._ray.remote(
-            num_cpus=self._threads, num_gpus=self._gpus(), max_retries=ATTEMPTS - 1, max_calls=0
+            num_cpus=self._threads, num_gpus=gpus, max_retries=ATTEMPTS - 1, max_calls=gpus
         )(_run)
         shared = self._ray.put(function)  # once for all jobs, since it may hold a network
         for number, job in enumerate(jobs):

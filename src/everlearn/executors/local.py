@@ -57,7 +57,7 @@ class LocalExecutor:
             for _ in range(ATTEMPTS):
                 try:
                     return worker.do(job)
-                except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+                except (EOFError, OSError, pickle.UnpicklingError):  # a dead pipe, on any system
                     worker.reap()
             return LOST
         finally:
@@ -90,7 +90,7 @@ class _Worker:
 
     def dismiss(self) -> None:
         """Closing its input asks the process to save its job's work and exit."""
-        with self._lock, suppress(BrokenPipeError):
+        with self._lock, suppress(OSError):
             self._dismissed = True
             if self._process:
                 self._process.stdin.close()
@@ -99,6 +99,6 @@ class _Worker:
         with self._lock:
             process, self._process = self._process, None
         if process:
-            with suppress(BrokenPipeError), process:  # closes the pipes
+            with suppress(OSError), process:  # closes the pipes
                 pass
             process.wait()

@@ -16,12 +16,14 @@ from everlearn.executors.base import SECONDS_TO_STOP, attempt
 
 def main() -> None:
     inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, loading NumPy hangs while a thread is reading the process's standard input.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what a job prints must not reach the driver as an outcome
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     jobs: SimpleQueue[bytes | None] = SimpleQueue()
     dismissed = threading.Event()
     threading.Thread(target=_listen, args=(inbox, jobs, dismissed), daemon=True).start()
-    with suppress(KeyboardInterrupt, SystemExit, BrokenPipeError):
+    with suppress(KeyboardInterrupt, SystemExit, OSError):
         while (job := jobs.get()) is not None:
             pickle.dump(attempt(_run, job, dismissed), outbox)
             outbox.flush()
@@ -38,7 +40,7 @@ def _run(pickled: bytes, dismissed: threading.Event) -> Any:
 
 def _listen(inbox: BinaryIO, jobs: SimpleQueue[bytes | None], dismissed: threading.Event) -> None:
     """The pipe closes when the driver is done, stopped or killed, so no worker outlives it long."""
-    with suppress(EOFError, pickle.UnpicklingError):
+    with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             jobs.put(pickle.load(inbox))
     dismissed.set()

@@ -7,6 +7,7 @@ from pydantic_core import to_jsonable_python
 from everlearn.core.settings import Settings
 from everlearn.experiments.settings_file import load_settings, preset_path
 from everlearn.methods.registry import get_method
+from everlearn.streams.config import REVEALS
 
 
 def describe_method(name: str) -> dict[str, Any]:
@@ -17,10 +18,11 @@ def describe_method(name: str) -> dict[str, Any]:
     model = method.model_config({})
     for key, default in method.model_defaults.items():
         settings[f"model.{key}"] = _describe(type(model), key) | {"default": default}
+    alike = [name for name, told in REVEALS.items() if told in method.scenarios]
     return {
         "name": name,
         "description": (method.__doc__ or "").strip().partition("\n")[0],
-        "scenarios": list(method.scenarios),
+        "scenarios": [*method.scenarios, *([] if method.needs_new_classes else alike)],
         "settings": settings,
     }
 

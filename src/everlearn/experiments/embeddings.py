@@ -19,8 +19,8 @@ def record_embeddings(run_folder: Path, evaluator: Evaluator, after_task: int) -
     """
     snapshot = {}
     for task in range(after_task + 1):
-        label = evaluator.tasks.layout.outputs(task).start
-        values = evaluator.inspections(label, _IMAGES_PER_CLASS)
+        new = evaluator.tasks.layout.outputs(task)
+        values = evaluator.inspections(new.start, _IMAGES_PER_CLASS) if new.stop > new.start else {}
         if "embedding" in values:
             snapshot[str(task)] = values["embedding"].flatten(1)
     if snapshot:

@@ -1,6 +1,7 @@
 """A learner's answers on the evaluation images."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,13 @@ from everlearn.learner.base import Learner
 from everlearn.streams.tasks import Tasks
 
 _PIXELS_AT_ONCE = 100 * 32 * 32
+
+
+class Accuracies(NamedTuple):
+    by_task: Scores
+    within_task: Scores
+    by_class: Scores
+    overall: float | None
 
 
 class Evaluator:
@@ -27,16 +35,34 @@ class Evaluator:
         self.between_batches = between_batches
 
     @torch.no_grad()
-    def accuracies(self, up_to: int) -> tuple[Scores, Scores]:
-        """Percent on each task so far: as the scenario asks, and within the task's own classes."""
-        scores = [self._score(task) for task in range(up_to + 1)]
-        return [score[0] for score in scores], [score[1] for score in scores]
+    def evaluate(self, up_to: int, first: int = 0, only_seen: bool = False) -> Accuracies:
+        """Test the tasks up to `up_to`, and pool those from `first` on.
+
+        With `only_seen`, images of classes that have not arrived yet are left out.
+        """
+        test, classes = self.tasks.test, self.tasks.layout.classes
+        rows_of_task = test.rows_of_task[: up_to + 1]
+        if self.tasks.shares_test:
+            rows_of_task = [test.rows[:0]] * up_to + [test.rows]
+        by_task, within_task = [], []
+        right, shown = torch.zeros(classes), torch.zeros(classes)
+        for task, rows in enumerate(rows_of_task):
+            if only_seen:
+                rows = rows[test.labels(rows).numpy() < self.learner.layout.classes]
+            hits, hits_within = self._score(task, rows)
+            by_task.append(_percent(hits.sum(), len(rows)))
+            within_task.append(_percent(hits_within.sum(), len(rows)))
+            if task >= first:
+                right += test.labels(rows)[hits].bincount(minlength=classes)
+                shown += test.labels(rows).bincount(minlength=classes)
+        by_class = [_percent(*counts) for counts in zip(right, shown, strict=True)]
+        return Accuracies(by_task, within_task, by_class, _percent(right.sum(), shown.sum()))
 
     @torch.no_grad()
     def inspections(self, label: int, limit: int | None = None) -> dict[str, Tensor]:
         """What the learner's `inspect` gives for one class's evaluation images."""
         task = self.tasks.layout.task_of_class()[label] if self.learner.multi_head else None
-        rows = self.tasks.test.rows_of_class[label][:limit]
+        rows = self.tasks.test.rows_of_class(label)[:limit]
         parts = [self.learner.inspect(images, task) for images, _ in self._batches(rows)]
         names = parts[0] if parts else ()
         return {name: torch.cat([part[name] for part in parts]).float().cpu() for name in names}
@@ -58,22 +84,29 @@ class Evaluator:
             raise FloatingPointError("the outputs are")
         return logits
 
-    def _score(self, task: int) -> tuple[float | None, float | None]:
-        own = self.tasks.layout.outputs(task)
-        rows = self.tasks.test.rows(own)
-        if not len(rows):
-            return None, None
-        right = right_within = 0
+    def _score(self, task: int, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Which answers are right: as the scenario asks, and among the task's own classes."""
+        own = self.tasks.test.labels(rows).unique()
+        new = self.tasks.layout.outputs(task)
+        own = torch.cat([own, torch.arange(new.start, new.stop)]).unique()
+        hits, hits_within = [torch.zeros(0, dtype=torch.bool)], [torch.zeros(0, dtype=torch.bool)]
         for images, labels in self._batches(rows):
             logits = self.logits(images, task)
-            right += int((logits.argmax(1) == labels).sum())
-            if logits[:, own].numel():  # a task-free learner may not have met these classes yet
-                right_within += int((logits[:, own].argmax(1) + own.start == labels).sum())
-        return 100 * right / len(rows), 100 * right_within / len(rows)
+            hits.append(logits.argmax(1) == labels)
+            # A task-free learner may not have met these classes yet.
+            if len(met := own[own < logits.shape[1]]):
+                hits_within.append(met[logits[:, met].argmax(1)] == labels)
+        return torch.cat(hits), torch.cat(hits_within)
 
     def _batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         size = max(8, _PIXELS_AT_ONCE // self.tasks.image_size**2)
+        if self.device.type != "cpu":  # a CPU is fastest while a batch fits its cache
+            size *= 8
         for start in range(0, len(rows), size):
             self.between_batches()
             chosen = rows[start : start + size]
             yield self.tasks.test.images(chosen).to(self.device), self.tasks.test.labels(chosen)
+
+
+def _percent(right: Tensor, total: Tensor | int) -> float | None:
+    return 100 * int(right) / int(total) if total else None

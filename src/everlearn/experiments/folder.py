@@ -7,17 +7,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from everlearn.core import tensor_file
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import remove_leftovers, write_text
 from everlearn.core.locks import locked
+from everlearn.core.log import warn
+from everlearn.experiments.checkpoints import (
+    CHECKPOINT_FILE,
+    FROZEN_FILE,
+    Checkpoints,
+    read_checkpoint,
+)
+from everlearn.experiments.own_methods import was_edited
 from everlearn.experiments.results import Results, read_results
 from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
 
-CHECKPOINT_VERSION = 1
 EVENTS_VERSION = 1
 
 
@@ -28,7 +34,8 @@ class RunFolder:
         self.path, self.spec = path, spec
         self.results_file = path / "results.json"
         self.spec_file = path / "spec.toml"
-        self.checkpoint_file = path / "checkpoint.safetensors"
+        self.checkpoint_file = path / CHECKPOINT_FILE
+        self._checkpoints = Checkpoints(path)
         self.events_file = path / "events.jsonl"
 
     def finished_results(self) -> Results | None:
@@ -37,6 +44,11 @@ class RunFolder:
         if self.results_file.exists():
             results = read_results(self.results_file)
             self._require_same(Spec.resolve(results["spec"], version=1))
+            if was_edited(results.get("code"), self.spec.code):
+                raise InputError(
+                    f"Your method's or backbone's code has changed since the run in "
+                    f"{self.path} finished. Delete that folder, or choose another with --out."
+                )
             return results
         if self.spec_file.exists():
             try:
@@ -54,22 +66,32 @@ class RunFolder:
         with locked(self.path / ".lock", refuse):
             for file in (self.results_file, self.spec_file, self.checkpoint_file):
                 remove_leftovers(file)
+            remove_leftovers(self.path / FROZEN_FILE)
             yield
 
     def write_spec(self) -> None:
         if not self.spec_file.exists():  # one that is there says the same, and may be the user's
             write_text(self.spec_file, self.spec.to_toml())
 
-    def save_checkpoint(self, state: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-        metadata = {"spec": self.spec.to_dict(), "settings_version": self.spec.version, **notes}
-        tensor_file.save(self.checkpoint_file, state, metadata, "checkpoint", CHECKPOINT_VERSION)
+    def save_checkpoint(self, learner: nn.Module, notes: Mapping[str, Any], whole: bool) -> None:
+        self._checkpoints.save(learner, {**self.header(), **notes}, whole)
 
     def load_checkpoint(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         if not self.checkpoint_file.exists():
             return None
-        state, notes = read_checkpoint(self.checkpoint_file)
+        state, notes = self._checkpoints.load()
         self._require_same(Spec.resolve(notes["spec"], version=1))
+        if was_edited(notes.get("code"), self.spec.code):
+            warn(
+                f"Your method's or backbone's code has changed since the checkpoint, so this "
+                f"run will mix two versions. For a clean one, delete {self.path}."
+            )
         return state, notes
+
+    def header(self) -> dict[str, Any]:
+        """What identifies the run, in its checkpoint and its results."""
+        spec = self.spec
+        return {"spec": spec.to_dict(), "settings_version": spec.version, "code": spec.code}
 
     def log(self, event: str, **details: Any) -> None:
         time = datetime.now(UTC).isoformat(timespec="seconds")
@@ -94,15 +116,6 @@ def settings_version(folder: Path) -> int | None:
     """Whose defaults the run in `folder` began with. None if no run has begun there."""
     if (file := folder / "results.json").is_file():
         return int(read_results(file).get("settings_version", 1))
-    if (file := folder / "checkpoint.safetensors").is_file():
+    if (file := folder / CHECKPOINT_FILE).is_file():
         return int(read_checkpoint(file)[1].get("settings_version", 1))
     return None
-
-
-def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        return tensor_file.load(path, "checkpoint", CHECKPOINT_VERSION)
-    except InputError as error:
-        if not path.exists() or "Upgrade" in str(error):
-            raise
-        raise InputError(f"{error} Restore it, or delete it to start the run again.") from None

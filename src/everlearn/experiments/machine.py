@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from everlearn.core.device import choose_device
+from everlearn.core.device import choose_device, exact_arithmetic
 from everlearn.core.engine import use_engine
 from everlearn.core.errors import InputError
 from everlearn.experiments.spec import RunConfig
@@ -35,10 +35,8 @@ def computing(config: RunConfig, device: torch.device) -> Iterator[None]:
         if config.threads is not None:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(config.threads)
+        stack.enter_context(exact_arithmetic(device))
         if device.type == "cuda":
-            # Timing-based kernel choices would break exact resume, and TF32 is not float32.
-            flags = {"benchmark": False, "deterministic": True, "allow_tf32": False}
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, **flags))
             stack.enter_context(torch.cuda.device(device))
         yield
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 Scores = list[float | None]
 
@@ -17,6 +17,8 @@ class CurvePoint(TypedDict):
     """On each task up to `task`."""
     task_accuracy: Scores
     """The same, with only each image's own task's classes competing."""
+    overall: NotRequired[float | None]
+    """On the images of all scored tasks so far, pooled. Release 0.1.0 did not record it."""
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -28,6 +30,28 @@ def accuracy_matrix(curve: Sequence[CurvePoint], tasks: int) -> list[Scores]:
     """Row i is the accuracy on tasks up to i, after task i. Joint training has only the last."""
     after = {point["task"]: point["accuracy"] for point in curve if point["ends_task"]}
     return [after.get(task, [None] * (task + 1)) for task in range(tasks)]
+
+
+def summarise_run(
+    curve: Sequence[CurvePoint], tasks: int, first: int = 0, pooled: bool = False
+) -> dict[str, float | None]:
+    """All metrics. With `pooled`, as on Si-Blurry, ACC weighs images alike instead of tasks."""
+
+    def overall(point: CurvePoint) -> float | None:
+        return point.get("overall", mean(point["accuracy"][first:]))
+
+    ends = [point for point in curve if point["ends_task"] and point["task"] >= first]
+    found = {
+        **matrix_metrics(accuracy_matrix(curve, tasks), first),
+        "task_acc": mean(curve[-1]["task_accuracy"][first:]),
+        **stream_metrics(curve, first),
+        "overall_acc": overall(curve[-1]),
+        "avg_acc": mean(map(overall, ends)) if len(ends) == tasks - first else None,
+    }
+    if pooled:
+        found["acc"] = found["overall_acc"]
+        found["anytime_acc"] = mean(overall(point) for point in curve if point["periodic"])
+    return found
 
 
 def matrix_metrics(matrix: Sequence[Scores], first: int = 0) -> dict[str, float | None]:

@@ -1,5 +1,6 @@
 """One method on one stream, from settings to results."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,9 +12,18 @@ from everlearn.core.folders import user_path
 from everlearn.core.layout import Layout
 from everlearn.core.log import note, warn
 from everlearn.core.settings import flatten
-from everlearn.data.cache import Dataset, load_dataset
 from everlearn.experiments import machine, metrics
-from everlearn.experiments.folder import RunFolder, read_checkpoint, settings_version
+from everlearn.experiments.checkpoints import CHECKPOINT_FILE, read_checkpoint
+from everlearn.experiments.events import Callback
+from everlearn.experiments.folder import RunFolder, settings_version
+from everlearn.experiments.inputs import (
+    PYTHON_DATA,
+    Inputs,
+    is_python_data,
+    load_data,
+    load_python_data,
+)
+from everlearn.experiments.own_methods import Method, method_name
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
 from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
@@ -21,14 +31,13 @@ from everlearn.experiments.training import Training
 from everlearn.experiments.unused import unsuited_settings, unused_settings
 from everlearn.learner.base import Learner
 from everlearn.nn.weights import WeightsRecord
-from everlearn.streams.tasks import split_into_tasks
 
 
 def run(
     preset: str | Path | None = None,
     *,
-    method: str | None = None,
-    data: str | Path | None = None,
+    method: Method | None = None,
+    data: Any = None,
     scenario: str | None = None,
     tasks: int | None = None,
     seed: int | None = None,
@@ -36,15 +45,18 @@ def run(
     out: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
+    callback: Callback | None = None,
 ) -> Results:
     """Run a method on a stream, and return what `results.json` holds.
 
-    `preset` is a preset's name or a TOML file. `settings` has dotted keys, such as
-    `{"model.width": 20}`. A stopped run in `out` resumes, and a finished one returns at once.
+    `preset` is a preset's name or a TOML file. `method` is a name, a class or `FILE.py:Class`.
+    `data` is a data set's name, a path, Python data or a `Stream`. `settings` has dotted keys,
+    such as `{"model.width": 20}`. `callback` gets an `Event` after each step and evaluation.
+    A stopped run in `out` resumes, and a finished one returns at once.
     """
     shortcuts = {
-        "method.name": method,
-        "data.source": data,
+        "method.name": None if method is None else method_name(method),
+        "data.source": PYTHON_DATA if is_python_data(data) else data,
         "scenario.name": scenario,
         "scenario.tasks": tasks,
         "run.seed": seed,
@@ -54,39 +66,36 @@ def run(
     for key, value in flatten(shortcuts).items():
         if value is not None and overrides.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
-    spec = load_settings(preset).spec(overrides)
-    # A run that an earlier release began goes on with that release's defaults.
-    for version in range(1, spec.version):
-        with suppress(InputError):  # then that release cannot have begun it
-            earlier = load_settings(preset, version).spec(overrides)
-            if settings_version(user_path(out or default_folder(earlier))) == version:
-                if kept := spec.differences(earlier):
-                    warn(f"The run keeps the defaults that it began with: {'; '.join(kept)}.")
-                spec = earlier
-                break
-    return run_spec(spec, user_path(out or default_folder(spec)), quiet)
+    inputs = None
+    if is_python_data(data):
+        inputs = load_python_data(data, load_settings(preset).spec(overrides))
+        overrides["data.source"] = inputs.source
+    spec, folder = _find_run(preset, overrides, None if out is None else user_path(out))
+    return run_spec(spec, folder, quiet, inputs, callback)
 
 
-def default_folder(spec: Spec) -> Path:
-    name = f"{spec.learner.name}-{user_path(spec.data.source).resolve().name}-{spec.digest()}"
-    return Path("runs", re.sub(r"[^\w.-]+", "-", name))
-
-
-def run_spec(spec: Spec, out: Path, quiet: bool = False) -> Results:
+def run_spec(
+    spec: Spec,
+    out: Path,
+    quiet: bool = False,
+    inputs: Inputs | None = None,
+    callback: Callback | None = None,
+) -> Results:
     folder = RunFolder(out, spec)
     if results := folder.finished_results():
         note(f"The run in {out} has already finished.", quiet)
         return results
     device = machine.device_for(spec.run)
-    dataset = load_data(spec)
-    tasks = split_into_tasks(dataset, spec.data, spec.scenario, spec.run.seed)
-    unused = unused_settings(spec, len(tasks.train.rows(slice(None))))
+    inputs = inputs or load_data(spec)
+    tasks = inputs.tasks(spec)
+    spec.method_within_budget(tasks.layout.tasks)  # refused before anything is written
+    unused = unused_settings(spec, len(tasks.train.rows), inputs.listed)
     for warning in tasks.warnings + unused + unsuited_settings(spec, tasks.class_names):
         warn(warning)
     with folder.locked(), machine.computing(spec.run, device):
         if results := folder.finished_results():  # by another process, while the data loaded
             return results
-        training = Training(folder, tasks, dataset.fingerprint, device, quiet)
+        training = Training(folder, tasks, inputs.dataset.fingerprint, device, quiet, callback)
         note(f"Running in {out}", quiet)
         training.run()
         results = _results(training)
@@ -97,51 +106,86 @@ def run_spec(spec: Spec, out: Path, quiet: bool = False) -> Results:
     return results
 
 
-def load_data(spec: Spec) -> Dataset:
-    return load_dataset(spec.data.source, spec.data.size, spec.data.strict, spec.data.split_lists)
+def load_learner(folder: str | Path, method: Method | None = None) -> Learner:
+    """The learner of a run folder's checkpoint, on the CPU. `class_names` names its outputs.
 
-
-def load_learner(folder: str | Path) -> Learner:
-    """The learner of a run folder's checkpoint, on the CPU. Its outputs follow `tasks`' order."""
-    state, notes = read_checkpoint(user_path(folder) / "checkpoint.safetensors")
+    A run never makes code load, so give `method` again if it was a class or a file.
+    """
+    if method is not None:
+        method_name(method)
+    state, notes = read_checkpoint(user_path(folder) / CHECKPOINT_FILE)
     spec = Spec.resolve(notes["spec"], version=1)
-    layout = Layout(tuple(notes["layout"]))
-    return spec.learner.restore(spec.method, spec.setup(notes["image_size"]), layout, state)
+    layout, config = Layout(tuple(notes["layout"])), spec.method_within_budget(len(notes["tasks"]))
+    learner = spec.learner.restore(config, spec.setup(notes["image_size"]), layout, state)
+    names = notes.get("classes") or [name for task in notes["tasks"] for name in task]
+    learner.class_names = names[: layout.classes]
+    return learner
+
+
+def _find_run(
+    preset: str | Path | None, overrides: Mapping[str, Any], out: Path | None
+) -> tuple[Spec, Path]:
+    """A run that an earlier release began goes on with that release's defaults."""
+    spec = load_settings(preset).spec(overrides)
+    for version in range(1, spec.version):
+        with suppress(InputError):  # then that release cannot have begun it
+            earlier = load_settings(preset, version).spec(overrides)
+            folder = out or _default_folder(earlier)
+            if settings_version(folder) == version:
+                if kept := spec.differences(earlier):
+                    warn(f"The run keeps the defaults that it began with: {'; '.join(kept)}.")
+                return earlier, folder
+    return spec, out or _default_folder(spec)
+
+
+def _default_folder(spec: Spec) -> Path:
+    code = spec.code if spec.version > 1 else None
+    source = Path(os.path.realpath(user_path(spec.data.source))).name
+    name = f"{spec.learner.name}-{source}-{spec.digest()}" + (f"-{code[-8:]}" if code else "")
+    return Path("runs", re.sub(r"[^\w.-]+", "-", name))
 
 
 def _results(training: Training) -> Results:
     spec, tasks, learner = training.spec, training.tasks, training.learner
-    position = training.position
-    matrix = metrics.accuracy_matrix(position.curve, tasks.layout.tasks)
+    position, count = training.position, tasks.layout.tasks
     first = 1 if spec.scenario.pretrain_epochs else 0
+    scores = metrics.summarise_run(position.curve, count, first, spec.scenario.name == "si-blurry")
+    if tasks.shares_test:  # no task has a score of its own
+        scores["la"] = None
+    if spec.budget.flops_per_image and not position.train_flops:
+        warn(f"{learner.name} counts no FLOPs, so budget.flops_per_image had no effect.")
     encoders = [part.value for part in learner.modules() if isinstance(part, WeightsRecord)]
+    weights = list(learner.parameters())
     return {
         "format_version": RESULTS_VERSION,
-        "spec": spec.to_dict(),
-        "settings_version": spec.version,
+        **training.folder.header(),
         "non_default": list(spec.non_default()),
         "environment": machine.environment(training.device),
-        "encoder": encoders[0] if encoders else None,
+        "encoder": next(filter(None, encoders), None),
         "data": {
             "fingerprint": training.fingerprint,
             "image_size": tasks.image_size,
             "evaluated_on": "validation" if spec.data.validation else "test",
-            "train_images": len(tasks.train.rows(slice(None))),
-            "evaluation_images": len(tasks.test.rows(slice(None))),
+            "train_images": len(tasks.train.rows),
+            "evaluation_images": len(tasks.test.rows),
         },
-        "tasks": tasks.names(),
-        "accuracy_matrix": matrix,
-        "metrics": {
-            **metrics.matrix_metrics(matrix, first),
-            "task_acc": metrics.mean(position.curve[-1]["task_accuracy"][first:]),
-            **metrics.stream_metrics(position.curve, first),
-        },
+        "tasks": training.task_classes,
+        "classes": tasks.class_names,
+        "domains": tasks.domains,
+        "accuracy_matrix": metrics.accuracy_matrix(position.curve, count),
+        "class_accuracy": dict(zip(tasks.class_names, position.class_accuracy or (), strict=False)),
+        "metrics": scores,
         "cost": {
             "train_seconds": position.train_seconds,
             "train_cpu_seconds": position.train_cpu_seconds,
             "train_flops": position.train_flops,
-            "parameters": sum(weight.numel() for weight in learner.parameters()),
+            "parameters": sum(weight.numel() for weight in weights),
+            "trainable_parameters": sum(
+                weight.numel() for weight in weights if weight.requires_grad
+            ),
             "state_bytes": sum(tensor.nbytes for tensor in learner.state_dict().values()),
+            "stored_images": max(position.stored_images, learner.stored_images()),
+            "skipped_images": position.skipped_images,
             "peak_memory_bytes": position.peak_memory_bytes,
         },
         "curve": position.curve,

@@ -1,5 +1,6 @@
 """Presets and users' TOML files. Both have one format, and either may extend a preset."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from everlearn.methods.registry import get_method
 
 PRESETS = Path(__file__).with_name("presets")
 _LARGEST_FILE = 1 << 20
+_DEEPEST = 20
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,13 @@ def load_settings(
 
 def _merged(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return table | {
-        key: _merged(table.get(key, {}), value) if isinstance(value, dict) else value
+        key: _merged(table[key], value) if _are_tables(table.get(key), value) else value
         for key, value in changes.items()
     }
+
+
+def _are_tables(*values: Any) -> bool:
+    return all(isinstance(value, dict) for value in values)
 
 
 def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
@@ -98,14 +105,36 @@ def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
     return table
 
 
+def _parse(text: str) -> dict[str, Any]:
+    """Raises `ValueError` for what is not TOML, or is nested past the limit."""
+    too_deep = ValueError(f"it is nested more than {_DEEPEST} levels deep")
+    # The parser's time and memory grow with the square of a dotted key's length.
+    if _LONG_KEY.search(text):
+        raise too_deep
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [document]
+    for _ in range(_DEEPEST + 1):
+        inner = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
+    return document
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"{path} is larger than 1 MB, so it is not a settings file.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > _LARGEST_FILE:
+        raise InputError(f"{path} is larger than 1 MB, so it is not a settings file.")
+    try:
+        return _parse(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from everlearn.core.engine import Engine
 from everlearn.core.errors import InputError
@@ -16,9 +16,11 @@ from everlearn.core.folders import user_path
 from everlearn.core.settings import SETTINGS_VERSION, Settings, flatten, resolve
 from everlearn.data.config import DataConfig
 from everlearn.experiments.keys import EXECUTION_KEYS
+from everlearn.experiments.own_methods import code_digest
 from everlearn.learner.base import Learner, Setup
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
+from everlearn.nn.encoders.custom import REGISTERED
 from everlearn.streams.config import ScenarioConfig
 
 DEFAULT_METHOD = "mufan"
@@ -45,14 +47,22 @@ class RunConfig(Settings):
     """Save embeddings after each task, for the report's t-SNE."""
 
 
+class BudgetConfig(Settings):
+    images: int | None = Field(None, ge=0, le=1_000_000)
+    """The most images that a method may store, whatever its own memory settings are called."""
+    flops_per_image: PositiveFloat | None = None
+    """Training compute for each arriving image. A method that needs more skips batches."""
+
+
 _SECTIONS: dict[str, type[Settings]] = {
     "data": DataConfig,
     "scenario": ScenarioConfig,
     "model": ModelConfig,
     "method": Settings,
+    "budget": BudgetConfig,
     "run": RunConfig,
 }
-_PATH_KEYS = ("data.source", "data.split_lists", "model.encoder_weights")
+_PATH_KEYS = ("data.source", "data.split_lists", "model.encoder_weights", "model.backbone_weights")
 
 
 @dataclass(frozen=True)
@@ -62,9 +72,12 @@ class Spec:
     model: ModelConfig
     learner: type[Learner]
     method: Settings
+    budget: BudgetConfig
     run: RunConfig
     version: int = field(default=SETTINGS_VERSION, compare=False)
     """Whose defaults were filled in."""
+    code: str | None = field(default=None, compare=False)
+    """The digest of a user's own method and backbone."""
 
     @classmethod
     def resolve(cls, settings: Mapping[str, Any], version: int = SETTINGS_VERSION) -> Self:
@@ -77,11 +90,19 @@ class Spec:
         sections = _SECTIONS | {"method": learner.Config}
         values = flatten({"model": learner.model_defaults}) | values
         parts = resolve(values, sections, learner.name, version)
-        learner.require(parts["scenario"].name, parts["model"])
-        return cls(learner=learner, version=version, **parts)
+        require_scenario(learner, parts["scenario"], parts["model"])
+        backbone = REGISTERED.get(parts["model"].backbone)
+        code = code_digest(learner, backbone and backbone.build)
+        return cls(learner=learner, version=version, code=code, **parts)
 
     def setup(self, image_size: int) -> Setup:
-        return Setup(self.scenario.name, self.model, image_size, self.data.flip, self.run.seed)
+        return Setup(self.scenario.reveals, self.model, image_size, self.data.flip, self.run.seed)
+
+    def method_within_budget(self, tasks: int) -> Any:
+        if self.budget.images is None:
+            return self.method
+        scenario = self.scenario.reveals
+        return self.learner.fit_budget(self.method, self.budget.images, scenario, tasks)
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         tables = {name: getattr(self, name).model_dump(mode="json") for name in _SECTIONS}
@@ -121,6 +142,25 @@ class Spec:
             for key in keys
             if _canonical(key, mine[key]) != _canonical(key, theirs[key])
         ]
+
+
+def require_scenario(learner: type[Learner], scenario: ScenarioConfig, model: ModelConfig) -> None:
+    if scenario.reveals not in learner.scenarios and scenario.name != scenario.reveals:
+        raise InputError(
+            f"{learner.name} cannot run in the {scenario.name} scenario, which tells it no more "
+            f"than a {scenario.reveals} one. It supports: {', '.join(learner.scenarios)}."
+        )
+    if scenario.repeats_classes:
+        require_returning_classes(learner)
+    learner.require(scenario.reveals, model)
+
+
+def require_returning_classes(learner: type[Learner]) -> None:
+    if learner.needs_new_classes:
+        raise InputError(
+            f"{learner.name} needs each task to have classes of its own, and in this stream "
+            "classes return. Choose another method."
+        )
 
 
 def _canonical(key: str, value: Any) -> Any:

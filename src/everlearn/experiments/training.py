@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 import torch
 
@@ -17,11 +18,13 @@ from everlearn.core.progress import progress_bar
 from everlearn.experiments import machine
 from everlearn.experiments.embeddings import record_embeddings
 from everlearn.experiments.evaluation import Evaluator
+from everlearn.experiments.events import Callback, Event
 from everlearn.experiments.folder import RunFolder
-from everlearn.experiments.metrics import CurvePoint, mean
+from everlearn.experiments.metrics import CurvePoint, Scores, mean
 from everlearn.experiments.stopping import StopRequest
 from everlearn.experiments.tensorboard_log import TensorBoardLogger
-from everlearn.learner.base import Learner
+from everlearn.learner.base import Learner, Losses
+from everlearn.nn.user_layers import count_user_layers
 from everlearn.streams.schedule import Schedule, Step
 from everlearn.streams.tasks import Tasks
 
@@ -41,6 +44,12 @@ class Position:
     train_cpu_seconds: float = 0.0
     train_flops: int = 0
     peak_memory_bytes: int | None = None
+    stored_images: int = 0
+    """The most that the learner has held at once."""
+    skipped_images: int = 0
+    flops_owed: float = 0.0
+    """How far training is behind the stream, under a compute budget."""
+    class_accuracy: Scores | None = None
 
 
 class Training:
@@ -51,18 +60,22 @@ class Training:
         fingerprint: str,
         device: torch.device,
         quiet: bool,
+        callback: Callback | None = None,
     ) -> None:
+        self.callback = callback
         self.folder, self.spec, self.tasks = folder, folder.spec, tasks
         self.fingerprint, self.device, self.quiet = fingerprint, device, quiet
         shuffle_tasks = self.spec.learner.shuffles_tasks
         self.schedule = Schedule(tasks, self.spec.scenario, self.spec.run.seed, shuffle_tasks)
         learner, self.position = self._start_or_resume()
         self.learner = learner.to(device)
+        self.learner.class_names = tasks.class_names
         self.evaluator = Evaluator(self.learner, tasks, device, self._save_if_needed)
         self.tensorboard = TensorBoardLogger(
             folder.path, self.spec.run.tensorboard, self.position.images
         )
         self.stop = StopRequest()
+        self.task_classes = tasks.names()
         self.last_trained: Batch | None = None
         self.saved_at = self.checked_at = time.monotonic()
         self.saved_step = self.position.step if folder.checkpoint_file.exists() else None
@@ -85,7 +98,7 @@ class Training:
                     self._learn(step)
                     self._save_if_needed()
                     self._evaluate_if_due()
-                self._save()
+                self._save(last=True)
         except FloatingPointError as error:
             folder.log("diverged", step=position.step)
             rate = getattr(self.spec.method, "lr", None)
@@ -97,9 +110,10 @@ class Training:
 
     def _start_or_resume(self) -> tuple[Learner, Position]:
         spec, setup = self.spec, self.spec.setup(self.tasks.image_size)
+        config = spec.method_within_budget(self.tasks.layout.tasks)
         checkpoint = self.folder.load_checkpoint()
         if checkpoint is None:
-            return spec.learner(spec.method, setup), Position()
+            return spec.learner(config, setup), Position()
         state, notes = checkpoint
         if notes["fingerprint"] != self.fingerprint:
             raise InputError(
@@ -107,19 +121,12 @@ class Training:
                 f"{self.folder.path} began. Restore them, or choose another folder with --out."
             )
         layout = Layout(tuple(notes["layout"]))
-        return spec.learner.restore(spec.method, setup, layout, state), Position(
-            **notes["position"]
-        )
+        return spec.learner.restore(config, setup, layout, state), Position(**notes["position"])
 
     def _learn(self, step: Step) -> None:
-        learner, position = self.learner, self.position
+        position = self.position
         batch = step.batch.to(self.device)
-        with self._metered():
-            if step.layout != learner.layout:
-                learner.grow(step.layout)
-            losses = learner.observe(batch)
-            if step.ends_task and self.spec.scenario.name != "task-free":
-                learner.end_task(step.task)
+        losses = self._train(step, batch)
         self.last_trained = batch if losses else None
         position.step += 1
         position.images += len(batch)
@@ -141,6 +148,34 @@ class Training:
                 accuracy=[],
                 task_accuracy=[],
             )
+        self._tell("step", step.task, batch=batch, losses=values)
+
+    def _train(self, step: Step, batch: Batch) -> Losses:
+        """The stream does not wait: a batch is lost if the learner is a whole batch behind."""
+        learner, position, budget = self.learner, self.position, self.spec.budget
+        timed = budget.flops_per_image is not None and batch.phase == "online"
+        allowance = (budget.flops_per_image or 0) * len(batch)
+        skips = timed and position.flops_owed >= allowance
+        flops_before = position.train_flops
+        with self._metered():
+            if step.layout != learner.layout:
+                learner.grow(step.layout)
+            count_user_layers(learner)  # a method may add a module at any step
+            losses = {} if skips else learner.observe(batch)
+            if step.ends_task and self.spec.scenario.reveals != "task-free":
+                learner.end_task(step.task)
+        if timed:
+            spent = position.train_flops - flops_before
+            position.flops_owed = max(0.0, position.flops_owed + spent - allowance)
+            position.skipped_images += skips * len(batch)
+        position.stored_images = max(position.stored_images, learner.stored_images())
+        if budget.images is not None and position.stored_images > budget.images:
+            raise InputError(
+                f"{learner.name} stores {position.stored_images} images, over budget.images="
+                f"{budget.images}. The budget sets method.memory_size or method.memory_per_task; "
+                "a method with other memory settings must override fit_budget."
+            )
+        return losses
 
     @contextmanager
     def _metered(self) -> Iterator[None]:
@@ -155,7 +190,11 @@ class Training:
         point = self.position.due
         if point is None:
             return
-        point["accuracy"], point["task_accuracy"] = self.evaluator.accuracies(point["task"])
+        scenario = self.spec.scenario
+        first = 1 if scenario.pretrain_epochs else 0
+        scores = self.evaluator.evaluate(point["task"], first, scenario.name == "si-blurry")
+        point["accuracy"], point["task_accuracy"] = scores.by_task, scores.within_task
+        point["overall"], self.position.class_accuracy = scores.overall, scores.by_class
         if point["ends_task"] and self.spec.run.record_embeddings:
             recorded = record_embeddings(self.folder.path, self.evaluator, point["task"])
             if not recorded and not any(past["ends_task"] for past in self.position.curve):
@@ -164,12 +203,26 @@ class Training:
         self.position.curve.append(point)
         self.position.due = None
         self.folder.log("evaluation", step=self.position.step, **point)
-        if point["ends_task"] and (average := mean(point["accuracy"])) is not None:
+        average = scores.overall if scenario.name == "si-blurry" else mean(scores.by_task)
+        if point["ends_task"] and average is not None:
             note(
                 f"{self.learner.name} after task {point['task'] + 1}/{self.tasks.layout.tasks}: "
                 f"{average:.1f}% on the tasks so far",
                 self.quiet,
             )
+        self._tell("evaluation", point["task"], accuracy=list(point["accuracy"]))
+
+    def _tell(self, kind: Literal["step", "evaluation"], task: int, **details: Any) -> None:
+        if self.callback is None:
+            return
+        position = self.position
+        try:
+            self.callback(
+                Event(kind, self.learner, position.step, position.images, task, **details)
+            )
+        except BaseException:
+            self._save()  # a callback may raise to stop the run
+            raise
 
     def _save_if_needed(self) -> None:
         if self.stop.signal is not None:
@@ -183,11 +236,11 @@ class Training:
             self._save()
         self.checked_at = time.monotonic()
 
-    def _save(self) -> None:
+    def _save(self, last: bool = False) -> None:
         position = self.position
         peaks = (position.peak_memory_bytes, machine.peak_memory_bytes())
         position.peak_memory_bytes = max(filter(None, peaks), default=None)
-        if position.step == self.saved_step:
+        if position.step == self.saved_step and not last:
             return
         self.saved_at = time.monotonic()
         state = self.learner.state_dict()
@@ -199,10 +252,11 @@ class Training:
         notes = {
             "fingerprint": self.fingerprint,
             "image_size": self.tasks.image_size,
-            "tasks": self.tasks.names(),
+            "tasks": self.task_classes,
+            "classes": self.tasks.class_names,
             "layout": self.learner.layout.task_sizes,
             "position": asdict(position),
         }
         self.tensorboard.flush()  # what precedes a checkpoint is never logged again
-        self.folder.save_checkpoint(state, notes)
+        self.folder.save_checkpoint(self.learner, notes, whole=last)
         self.saved_step = position.step

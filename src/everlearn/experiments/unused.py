@@ -3,8 +3,11 @@
 from everlearn.experiments.spec import Spec
 
 
-def unused_settings(spec: Spec, train_images: int) -> list[str]:
-    """One warning for each. They are no errors, because a sweep sets them for many runs at once."""
+def unused_settings(spec: Spec, train_images: int, listed: bool = False) -> list[str]:
+    """One warning for each. They are no errors, because a sweep sets them for many runs at once.
+
+    `listed` says that the tasks are those of a user's `Stream`.
+    """
     changed = {
         **{f"scenario.{key}": True for key in spec.scenario.model_dump(exclude_defaults=True)},
         **{f"method.{key}": True for key in spec.method.model_dump(exclude_defaults=True)},
@@ -15,6 +18,9 @@ def unused_settings(spec: Spec, train_images: int) -> list[str]:
         },
     }
     reasons = _reasons(spec, train_images)
+    if listed:
+        keys = ("tasks", "task_sizes", "class_order", "domain_order", "returning")
+        reasons |= {f"scenario.{key}": "on a Stream, which has its own tasks" for key in keys}
     return [f"{key} has no effect {why}." for key, why in reasons.items() if changed.get(key)]
 
 
@@ -24,7 +30,7 @@ def unsuited_settings(spec: Spec, class_names: list[str]) -> list[str]:
     if spec.data.flip and method.get("augment") and set(class_names) == set("0123456789"):
         warnings.append("Replayed images are mirrored. If they show digits, set data.flip=false.")
     per_task = method.get("classes_per_task", 0)
-    relates = per_task and method.get("relation_weight") and spec.scenario.name == "task-free"
+    relates = per_task and method.get("relation_weight") and spec.scenario.reveals == "task-free"
     if relates and len(class_names) <= 2 * per_task:
         warnings.append(
             f"The structure-wise loss starts after {2 * per_task} classes, and the stream has "
@@ -36,14 +42,26 @@ def unsuited_settings(spec: Spec, class_names: list[str]) -> list[str]:
 def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
     scenario, model, method = spec.scenario, spec.model, spec.method.model_dump()
     reasons = {}
-    if scenario.name != "blurry":
-        reasons["scenario.blur"] = "outside the blurry scenario"
+    if scenario.name not in ("blurry", "si-blurry"):
+        reasons["scenario.blur"] = "outside the blurry scenarios"
+    if scenario.name != "si-blurry":
+        reasons["scenario.disjoint"] = "outside the si-blurry scenario"
+    if scenario.name == "domain-incremental":
+        reasons["scenario.tasks"] = "where each domain is a task"
+    else:
+        reasons["scenario.domain_order"] = "outside the domain-incremental scenario"
+    if scenario.task_sizes and len(scenario.task_sizes) != scenario.tasks:
+        reasons["scenario.tasks"] = "beside scenario.task_sizes"
+    if scenario.imbalance == 1:
+        reasons["scenario.imbalance_order"] = "without scenario.imbalance"
     if not scenario.pretrain_epochs:
         reasons["scenario.pretrain_batch_size"] = "without scenario.pretrain_epochs"
     if (spec.run.evaluate_every or 0) > train_images * scenario.epochs:
         reasons["run.evaluate_every"] = "on a stream that is shorter"
     if model.encoder:
         reasons["model.stem"] = "behind an encoder"
+    if model.backbone:
+        reasons |= dict.fromkeys(("model.width", "model.norm", "model.stem"), "on a backbone")
     if model.pyramid != "top-down":
         reasons["model.norm"] = f"with model.pyramid={model.pyramid}, which has no ResNet"
     if model.pyramid == "standard":
@@ -52,9 +70,11 @@ def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
         others = (key for key in method if key.startswith("relation_") and key != "relation_weight")
         reasons |= {f"method.{key}": "while method.relation_weight is 0" for key in others}
     if method.get("memory_per_task") is not None and "memory_size" in method:
-        if scenario.name == "task-free":
+        if scenario.reveals == "task-free":
             reasons["method.memory_per_task"] = "in a task-free stream; set method.memory_size"
         else:
             reasons["method.memory_size"] = "where tasks are told; set method.memory_per_task"
             reasons["method.classes_per_task"] = "where tasks are told"
+    if spec.budget.images is not None:
+        reasons["method.memory_size"] = reasons["method.memory_per_task"] = "beside budget.images"
     return reasons

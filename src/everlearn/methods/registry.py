@@ -20,6 +20,8 @@ def register(name: str) -> Callable[[Method], Method]:
     """A class decorator that makes a learner available as `method=name`."""
 
     def add(method: Method) -> Method:
+        if (module := name.replace("-", "_")) in _built_in_modules():
+            importlib.import_module(f"everlearn.methods.{module}")  # so that it claims its name
         taken = _methods.get(name)
         # A notebook cell that runs again defines the same class anew.
         if taken is not None and _origin(taken) != _origin(method):

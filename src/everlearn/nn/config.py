@@ -11,7 +11,7 @@ from everlearn.core.settings import Settings
 NormName = Literal["bn", "brn", "rbn", "in", "gn", "ln", "sn", "cn", "spn", "bn+in", "bn+ln"]
 Stem = Literal["3x3-pool", "3x3", "7x7-pool"]
 
-_NEEDS = {
+NEEDS = {
     "encoder": ("encoder_weights", "pyramid", "encoder_layers", "ccm", "train_encoder"),
     "backbone": ("backbone_weights", "pretrained", "train", "lora_rank", "input_size"),
 }
@@ -86,7 +86,7 @@ class ModelConfig(Settings):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        for needed, keys in _NEEDS.items():
+        for needed, keys in NEEDS.items():
             for key in keys if getattr(self, needed) is None else ():
                 if getattr(self, key) != type(self).model_fields[key].default:
                     raise ValueError(f"model.{key} has no effect without model.{needed}. Set both.")

@@ -13,11 +13,13 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from everlearn.experiments.keys import EXECUTION_KEYS
-from everlearn.reports.runs import Found, Run, SweepIndex
+from everlearn.reports.runs import ORDER_KEYS, Found, Run, SweepIndex
 
 PRETRAINED = "†"
 _WEIGHTS = "encoder.sha256"
 _FINGERPRINT = "data.fingerprint"
+_CODE = "method.code"
+_GIVEN = "given"
 
 
 class Stat(NamedTuple):
@@ -55,7 +57,7 @@ class Row:
 
     def stat(self, key: str) -> Stat | None:
         """A metric or a cost, over the seeds."""
-        return summarise(run.metrics.get(key, run.cost.get(key)) for run in self.runs)
+        return summarise(run.value(key) for run in self.runs)
 
 
 @dataclass
@@ -64,6 +66,9 @@ class Protocol:
     rows: list[Row] = field(default_factory=list)
     """Best first."""
     title: str = ""
+    baseline: Row | None = None
+    """The row that the others are compared against."""
+    per_seed: bool = False
 
     @property
     def runs(self) -> list[Run]:
@@ -77,10 +82,16 @@ class Protocol:
     def first_scored_task(self) -> int:
         return 1 if self.settings.get("scenario.pretrain_epochs") else 0
 
+    def seed_label(self, run: Run) -> str:
+        """The seed, and which of the given orders if there are several."""
+        orders = sorted({other.replicate[1:] for other in self.runs})
+        return run.seed + f", order {orders.index(run.replicate[1:]) + 1}" * (len(orders) > 1)
+
     def class_orders(self) -> dict[str, list[list[str]]]:
         """Each task's class names. Under "" if all seeds agree, else by seed."""
-        by_seed = {f"Seed {run.seed}": run.tasks for run in sorted(self.runs, key=_seed_order)}
-        first = self.runs[0].tasks
+        runs = sorted(self.runs, key=_seed_order)
+        by_seed = {f"Seed {self.seed_label(run)}": run.task_names for run in runs}
+        first = self.runs[0].task_names
         return {"": first} if all(tasks == first for tasks in by_seed.values()) else by_seed
 
 
@@ -101,9 +112,12 @@ def compare(found: Found) -> Comparison:
     protocols, repeats = [], []
     for together in _grouped(runs, [_protocol_settings(run) for run in runs]):
         protocol = Protocol(_protocol_settings(together[0]))
+        for key in protocol.settings.keys() & ORDER_KEYS:
+            if all(run.settings.get(key) == together[0].settings[key] for run in together):
+                protocol.settings[key] = together[0].settings[key]
         for alike in _grouped(together, [_row_settings(run) for run in together]):
-            by_seed: dict[str, Run] = {}
-            repeats += [run for run in alike if by_seed.setdefault(run.seed, run) is not run]
+            by_seed: dict[tuple[str, ...], Run] = {}
+            repeats += [run for run in alike if by_seed.setdefault(run.replicate, run) is not run]
             protocol.rows += _rows(sorted(by_seed.values(), key=_seed_order), alike, found)
         _name_and_rank(protocol.rows)
         protocols.append(protocol)
@@ -134,6 +148,8 @@ def _protocol_settings(run: Run) -> dict[str, Any]:
     settings = {key: value for key, value in run.settings.items() if _is_protocol(key)}
     settings["scenario.tasks"] = len(run.tasks)
     settings["data.size"] = run.data.get("image_size", settings.get("data.size"))
+    # Lists of classes are pooled, like the orders that seeds draw.
+    settings |= {key: _GIVEN for key in ORDER_KEYS if isinstance(settings.get(key), list)}
     split = "validation" if settings.get("data.validation") else "test"
     settings["data.evaluated_on"] = run.data.get("evaluated_on", split)
     if fingerprint := run.data.get("fingerprint"):
@@ -151,19 +167,21 @@ def _row_settings(run: Run) -> dict[str, Any]:
     }
     if digest := (run.encoder or {}).get("sha256"):
         settings[_WEIGHTS] = str(digest)[:12]
+    if run.code:
+        settings[_CODE] = run.code[-8:]
     return settings
 
 
 def _is_protocol(key: str) -> bool:
-    return key.startswith(("data.", "scenario."))
+    return key.startswith(("data.", "scenario.", "budget.flops_per_image"))
 
 
 def _last_name(path: Any) -> str:
     return re.split(r"[/\\]", str(path).rstrip("/\\"))[-1]
 
 
-def _seed_order(run: Run) -> tuple[int, str]:
-    return len(run.seed), run.seed
+def _seed_order(run: Run) -> tuple[int, tuple[str, ...]]:
+    return len(run.seed), run.replicate
 
 
 def _grouped(runs: Sequence[Run], keys: Sequence[Mapping[str, Any]]) -> list[list[Run]]:
@@ -182,8 +200,9 @@ def _rows(seeds: list[Run], alike: list[Run], found: Found) -> list[Row]:
     for sweep, entry in (pair for run in alike for pair in found.entries.get(run.folder, [])):
         published = {key: Stat(*pair) for key, pair in (entry.published or {}).items() if pair}
         source = sweep.source if published else None
-        row = Row(entry.label, settings, seeds, published=published, source=source)
-        row = rows.setdefault((entry.label, source), row)
+        label = re.sub(r" (class|domain)_order=\[.*?\]", "", entry.label)  # those are pooled
+        row = Row(label, settings, seeds, published=published, source=source)
+        row = rows.setdefault((label, source), row)
         row.departures = list(dict.fromkeys([*row.departures, *entry.departures]))
     return list(rows.values()) or [Row(seeds[0].method, settings, seeds)]
 
@@ -205,6 +224,8 @@ def _title(protocol: Protocol) -> str:
         settings.get("scenario.name"),
         f"{tasks} task{'s' * (tasks != 1)}",
         epochs != 1 and f"{epochs} epochs",
+        isinstance(flops := settings.get("budget.flops_per_image"), float)
+        and f"{flops:.3g} FLOPs an image",
         protocol.split != "test" and f"on {protocol.split} images",
     ]
     return ", ".join(str(part) for part in parts if part)
@@ -218,7 +239,7 @@ def _told_apart(names: Sequence[str], settings: Sequence[Mapping[str, Any]]) -> 
         keys = dict.fromkeys(key for index in members for key in settings[index])
         values = {key: [setting_text(settings[at].get(key)) for at in members] for key in keys}
         varying = [key for key in keys if len(set(values[key])) > 1]
-        readable = [key for key in varying if key not in (_WEIGHTS, _FINGERPRINT)]
+        readable = [key for key in varying if key not in (_WEIGHTS, _FINGERPRINT, _CODE)]
         if len(set(zip(*(values[key] for key in readable), strict=True))) == len(members):
             varying = readable  # a digest is named only when nothing else would do
         usual = {key: Counter(values[key]).most_common(1)[0][0] for key in varying}

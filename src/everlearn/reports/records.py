@@ -3,18 +3,38 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from typing import Any
 
 from everlearn.core.text import printable, spreadsheet_text
+from everlearn.experiments.metrics import mean
 from everlearn.reports.comparison import Comparison, Protocol, Row, Stat
+from everlearn.reports.paired import PAIRED, difference
 from everlearn.reports.tables import COLUMNS, PUBLISHED_ONLY
 
-_MEASURES = (*COLUMNS, "train_cpu_seconds", "peak_memory_bytes")
+# Later columns go last, so that a reader who counts columns still finds the earlier ones.
+_LATER = ("avg_acc", "overall_acc", "stored_images", "trainable_parameters", "skipped_images")
+_MEASURES = (
+    *(key for key in COLUMNS if key not in _LATER),
+    "train_cpu_seconds",
+    "peak_memory_bytes",
+)
 _PUBLISHED = ("acc", "fm", "la", "parameters", *PUBLISHED_ONLY)
 
 
 def records(comparison: Comparison) -> list[dict[str, Any]]:
-    return [_record(protocol, row) for protocol in comparison.protocols for row in protocol.rows]
+    """One for each row, or with `per_seed` one for each run."""
+    paired = any(protocol.baseline for protocol in comparison.protocols)
+    found = []
+    for protocol in comparison.protocols:
+        for row in protocol.rows:
+            alone = [replace(row, runs=[run]) for run in row.runs]
+            for part in alone if protocol.per_seed else [row]:
+                record = _record(protocol, part)
+                if protocol.per_seed:
+                    record |= {"seed": int(part.runs[0].seed), "folder": str(part.runs[0].folder)}
+                found.append(record | _differences(part, protocol.baseline) if paired else record)
+    return found
 
 
 def to_csv(comparison: Comparison) -> str:
@@ -29,9 +49,7 @@ def to_csv(comparison: Comparison) -> str:
 def _record(protocol: Protocol, row: Row) -> dict[str, Any]:
     stats: dict[str, Stat | None] = {key: row.stat(key) for key in _MEASURES}
     stats |= {f"published_{key}": row.published.get(key) for key in _PUBLISHED}
-    numbers: dict[str, float | None] = {}
-    for key, stat in stats.items():
-        numbers[key], numbers[f"{key}_std"] = (stat.mean, stat.std) if stat else (None, None)
+    classes = dict.fromkeys(name for run in row.runs for name in run.class_accuracy)
     return {
         "protocol": protocol.title,
         "evaluated_on": protocol.split,
@@ -40,12 +58,32 @@ def _record(protocol: Protocol, row: Row) -> dict[str, Any]:
         "method": row.runs[0].method,
         "encoder": row.encoder,
         "seeds": len(row.runs),
-        **numbers,
+        **_numbers(stats),
         "published_source": row.source,
         "departures": row.departures,
         "tasks": row.runs[0].tasks,
         "settings": protocol.settings | row.settings,
+        **_numbers({key: row.stat(key) for key in _LATER}),
+        "class_accuracy": {
+            name: mean(run.class_accuracy.get(name) for run in row.runs) for name in classes
+        },
     }
+
+
+def _numbers(stats: dict[str, Stat | None]) -> dict[str, float | None]:
+    numbers: dict[str, float | None] = {}
+    for key, stat in stats.items():
+        numbers[key], numbers[f"{key}_std"] = (stat.mean, stat.std) if stat else (None, None)
+    return numbers
+
+
+def _differences(row: Row, baseline: Row | None) -> dict[str, Any]:
+    values: dict[str, Any] = {"against": baseline and baseline.name}
+    for key in PAIRED:
+        found = baseline and difference(row, baseline, key)
+        names = (f"{key}_diff", f"{key}_diff_pairs", f"{key}_diff_low", f"{key}_diff_high")
+        values |= dict(zip(names, found or (None, 0, None, None), strict=True))
+    return values
 
 
 def _cell(value: Any) -> Any:

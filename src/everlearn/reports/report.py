@@ -11,6 +11,7 @@ from everlearn.core.log import warn
 from everlearn.reports.comparison import Comparison, compare
 from everlearn.reports.latex import to_latex
 from everlearn.reports.markdown import to_markdown
+from everlearn.reports.paired import choose_baseline
 from everlearn.reports.records import records, to_csv
 from everlearn.reports.runs import find_runs
 from everlearn.reports.summary import print_comparison
@@ -22,15 +23,21 @@ _SYNONYMS = {".htm": ".html", ".markdown": ".md"}
 _SUFFIXES = (".html", *_TEXT, ".pdf", ".svg")
 
 
-def report(*folders: Folder | Iterable[Folder], out: Folder | None = None) -> list[dict[str, Any]]:
+def report(
+    *folders: Folder | Iterable[Folder],
+    out: Folder | None = None,
+    against: str | None = None,
+    per_seed: bool = False,
+) -> list[dict[str, Any]]:
     """Summarise the finished runs under `folders`, and return one record for each row.
 
     The extension of `out` chooses what is written: a page (.html), tables (.md, .csv, .tex)
-    or plots (.pdf, .svg). The records have the CSV file's columns.
+    or plots (.pdf, .svg). The records have the CSV file's columns. `against` names a method or
+    a row to give paired differences from. With `per_seed` there is a record for each run.
     """
     if out is not None:
         check_output(Path(out))
-    comparison = read_comparison(*folders)
+    comparison = read_comparison(*folders, against=against, per_seed=per_seed)
     if out is not None:
         write_report(comparison, Path(out))
     return records(comparison)
@@ -40,11 +47,17 @@ def print_report(folders: Folder | Iterable[Folder]) -> None:
     print_comparison(read_comparison(folders))
 
 
-def read_comparison(*folders: Folder | Iterable[Folder]) -> Comparison:
+def read_comparison(
+    *folders: Folder | Iterable[Folder], against: str | None = None, per_seed: bool = False
+) -> Comparison:
     groups = ([given] if isinstance(given, str | PathLike) else given for given in folders)
     comparison = compare(find_runs([Path(folder) for group in groups for folder in group]))
     for warning in comparison.warnings:
         warn(warning)
+    if against is not None:
+        choose_baseline(comparison, against)
+    for protocol in comparison.protocols:
+        protocol.per_seed = per_seed
     return comparison
 
 

@@ -1,5 +1,6 @@
 """Finding finished runs. Only their JSON is read, so the method need not be installed."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from everlearn.core.errors import InputError
 from everlearn.core.settings import flatten
 from everlearn.experiments.results import SWEEP_VERSION, Results, read_results, read_versioned
 
+ORDER_KEYS = ("scenario.class_order", "scenario.domain_order")
 Number = Annotated[float, Field(ge=-1e30, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -31,6 +33,7 @@ class StoredPoint(_Stored):
     images: int
     ends_task: bool = True
     accuracy: list[Number | None]
+    overall: Number | None = None
 
 
 class Run(_Stored):
@@ -40,7 +43,11 @@ class Run(_Stored):
     environment: dict[str, Any]
     encoder: dict[str, Any] | None = None
     data: dict[str, Any] = {}
+    code: str | None = None
     tasks: list[Annotated[list[str], Field(min_length=1)]] = Field(min_length=1)
+    classes: list[str] = []
+    domains: list[str] | None = None
+    class_accuracy: dict[str, Number | None] = {}
     accuracy_matrix: list[list[Number | None]]
     metrics: dict[str, Number | None]
     cost: dict[str, Number | None]
@@ -56,6 +63,10 @@ class Run(_Stored):
         rows = self.accuracy_matrix
         if len(rows) != len(self.tasks) or any(len(row) <= at for at, row in enumerate(rows)):
             raise ValueError("accuracy_matrix does not fit the tasks")
+        if not self.seed.isdecimal():
+            raise ValueError("run.seed is not a whole number")
+        if self.domains is not None and len(self.domains) != len(rows):
+            raise ValueError("domains do not fit the tasks")
         if "method.name" not in self.settings:
             raise ValueError("spec names no method")
         if self.routing is not None:
@@ -69,6 +80,10 @@ class Run(_Stored):
     def settings(self) -> dict[str, Any]:
         return flatten(self.spec)
 
+    def value(self, key: str) -> float | None:
+        """A metric or a cost."""
+        return self.metrics.get(key, self.cost.get(key))
+
     @property
     def method(self) -> str:
         return str(self.settings["method.name"])
@@ -79,7 +94,18 @@ class Run(_Stored):
 
     @property
     def class_names(self) -> list[str]:
-        return [name for names in self.tasks for name in names]
+        return self.classes or [name for names in self.tasks for name in names]
+
+    @property
+    def task_names(self) -> list[list[str]]:
+        """What tells each task from the others: its domain, or else its classes."""
+        return [[name] for name in self.domains] if self.domains else self.tasks
+
+    @property
+    def replicate(self) -> tuple[str, ...]:
+        """Runs with the same replicate saw the same stream: its seed, and any given order."""
+        orders = (self.settings.get(key) for key in ORDER_KEYS)
+        return self.seed, *(json.dumps(order) for order in orders if isinstance(order, list))
 
     @property
     def encoder_name(self) -> str | None:
@@ -138,14 +164,19 @@ def find_runs(paths: Sequence[Path]) -> Found:
     return found
 
 
-def _add_later_settings(runs: Sequence[Run]) -> None:
+def _add_later_settings(runs: list[Run]) -> None:
     """A run that is older than a setting gets its first default, which newer runs show."""
     first: dict[str | None, dict[str, Any]] = defaultdict(dict)
     for run in runs:
         for key, value in run.settings.items():
             if run.non_default is not None and key not in run.non_default:
                 first[run.method if key.startswith("method.") else None][key] = value
+    codes: dict[str, set[str]] = defaultdict(set)
     for run in runs:
+        codes[run.method] |= {run.code} if run.code else set()
+    for place, run in enumerate(runs):
+        if run.code is None and len(codes[run.method]) == 1:  # the first release recorded none
+            run = runs[place] = run.model_copy(update={"code": min(codes[run.method])})
         for key, value in (first[None] | first[run.method]).items():
             run.settings.setdefault(key, value)
 

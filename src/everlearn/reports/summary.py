@@ -15,14 +15,20 @@ def print_run(results: Results) -> None:
     run = Run.of(results, Path("results.json"))
     protocol = compare(Found([run])).protocols[0]
     rows = []
-    for task, names in enumerate(run.tasks):
+    for task, names in enumerate(run.task_names):
         scores = (run.accuracy_matrix[task][task], run.accuracy_matrix[-1][task])
         classes = textwrap.shorten(", ".join(names), 60, placeholder=" …")
         rows.append([str(task + 1), classes, *(tables.percent(summarise([s])) for s in scores)])
-    print_table(["Task", "Classes", "Just learned", "At the end"], rows, numbers_from=2)
+    print_table(
+        ["Task", "Domain" if run.domains else "Classes", "Just learned", "At the end"],
+        rows,
+        numbers_from=2,
+    )
     print()
     _print(tables.leaderboard(protocol, ("acc", "fm", "la", "bwt", *tables.COSTS)))
-    extras = tables.leaderboard(protocol, ("task_acc", "anytime_acc", "worst_case_acc"))
+    extras = tables.leaderboard(
+        protocol, ("task_acc", "avg_acc", "overall_acc", "anytime_acc", "worst_case_acc")
+    )
     for column, cell in zip(extras.columns[2:], extras.rows[0][1][2:], strict=True):
         print_text(f"{column.title}: {cell.text} ({column.meaning}).")
     print_text(tables.describe(protocol))
@@ -34,10 +40,10 @@ def print_comparison(comparison: Comparison) -> None:
             print()
         print_text(protocol.title, bold=True)
         print_text(tables.describe(protocol))
-        leaderboard, *published = tables.protocol_tables(protocol)
+        leaderboard, *others = tables.protocol_tables(protocol)
         print()
         _print(leaderboard)
-        for table in published:
+        for table in others:
             _heading(table.title)
             _print(table)
         if sentences := tables.departures(protocol):

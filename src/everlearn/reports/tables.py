@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from everlearn.reports.comparison import PRETRAINED, Protocol, Row, Stat
+from everlearn.reports.comparison import PRETRAINED, Protocol, Row, Stat, summarise
+from everlearn.reports.paired import PAIRED, difference
 
 MISSING = "-"
+_EQUAL_MEMORY = 0.95  # a budget that is divided between tasks or classes leaves a remainder
+_HIDE_THE_TASK = ("class-incremental", "task-free")
 
 
 def metric_prefix(value: float, unit: str = "") -> str:
@@ -46,18 +49,25 @@ COLUMNS = {
     "anytime_acc": Column("Anytime", "accuracy averaged along the stream"),
     "min_acc": Column("Lowest", "the worst case, without the last task"),
     "worst_case_acc": Column("Worst case", "each task's lowest accuracy since it was learned"),
+    "avg_acc": Column("Average", "accuracy on all classes so far, averaged over the tasks' ends"),
+    "overall_acc": Column("Overall", "final accuracy, averaged over images"),
+    "stored_images": Column("Images", "the most stored at once", "{:,.0f}".format, True),
     "train_flops": Column("FLOPs", "training compute", metric_prefix, True),
     "state_bytes": Column("State", "weights and memory", _bytes, True),
     "train_seconds": Column("Seconds", "training time", lambda time: f"{time:,.1f}", True),
     "parameters": Column("Parameters", "trained and frozen", metric_prefix, True),
+    "trainable_parameters": Column("Trained", "trainable parameters", metric_prefix, True),
+    "skipped_images": Column(
+        "Skipped", "images lost to the compute budget", "{:,.0f}".format, True
+    ),
 }
 # Figures that papers give and a run does not record.
 PUBLISHED_ONLY = {
     "flops_per_update": Column("FLOPs an update", cost=metric_prefix),
     "memory_bytes": Column("memory", cost=_bytes),
 }
-COSTS = ("train_flops", "state_bytes", "train_seconds")
-BRIEF = ("acc", "fm", "la", "anytime_acc", *COSTS)
+COSTS = ("stored_images", "skipped_images", "train_flops", "state_bytes", "train_seconds")
+BRIEF = ("acc", "fm", "la", "anytime_acc", "overall_acc", *COSTS)
 FULL = tuple(key for key in COLUMNS if key != "min_acc")
 
 
@@ -83,24 +93,34 @@ class Table:
 
 
 def protocol_tables(protocol: Protocol, keys: Sequence[str] = BRIEF) -> list[Table]:
-    """The leaderboard, then ours beside the figures of each published source."""
+    """The leaderboard, any paired differences and single runs, then each published source."""
     sources = dict.fromkeys(row.source for row in protocol.rows if row.published)
-    return [leaderboard(protocol, keys), *(_published(protocol, source) for source in sources)]
+    tables = [leaderboard(protocol, keys)]
+    if protocol.baseline and len(protocol.rows) > 1:
+        tables.append(_against(protocol, protocol.baseline))
+    if protocol.per_seed:
+        tables.append(_per_seed(protocol, keys))
+    return [*tables, *(_published(protocol, source) for source in sources)]
 
 
 def leaderboard(protocol: Protocol, keys: Sequence[str]) -> Table:
     rows = protocol.rows
-    stats = {key: [row.stat(key) for row in rows] for key in keys}
-    if protocol.settings.get("scenario.name") not in ("class-incremental", "task-free"):
-        stats.pop("task_acc", None)  # it would repeat ACC
-    shown = [key for key in stats if key in ("acc", "fm", "la") or any(stats[key])]
-    cells = [_cells(COLUMNS[key], stats[key], rows) for key in shown]
+    shown = _worth_showing(protocol, keys)
+    cells = [_cells(COLUMNS[key], [row.stat(key) for row in rows], rows) for key in shown]
     columns = [COLUMNS[key] for key in shown]
+    if protocol.settings.get("scenario.name") == "si-blurry" and "acc" in shown:
+        columns[0] = columns[0]._replace(meaning=COLUMNS["overall_acc"].meaning)
     meanings = "; ".join(f"{column.title}: {column.meaning}" for column in columns)
     several = any(len(row.runs) > 1 for row in rows)
     notes = [f"Percent{', mean ± standard deviation over seeds' * several}. {meanings}."]
     if encoders := dict.fromkeys(row.encoder for row in rows if row.encoder):
         notes.append(f"{PRETRAINED} Uses a pre-trained encoder: {', '.join(encoders)}.")
+    stored = [stat.mean for row in rows if (stat := row.stat("stored_images")) and stat.mean]
+    if stored and min(stored) < _EQUAL_MEMORY * max(stored):
+        notes.append(
+            f"Memory is unequal: the replay methods store from {min(stored):,.0f} to "
+            f"{max(stored):,.0f} images. To make it equal, set budget.images."
+        )
     return Table(
         "Leaderboard",
         [Column("Method"), Column("Seeds"), *columns],
@@ -141,9 +161,55 @@ def departures(protocol: Protocol) -> list[str]:
     ]
 
 
+def _worth_showing(protocol: Protocol, keys: Sequence[str]) -> list[str]:
+    def says_something(key: str) -> bool:
+        values = [(run.value(key), run.value("acc") or 0) for run in protocol.runs]
+        if key == "overall_acc":  # with tasks of equal size it repeats ACC
+            return any(value is not None and abs(value - acc) >= 1 for value, acc in values)
+        if key == "task_acc" and protocol.settings.get("scenario.name") not in _HIDE_THE_TASK:
+            return False
+        return any(value if key.endswith("_images") else value is not None for value, _ in values)
+
+    return [key for key in keys if key in ("acc", "fm", "la") or says_something(key)]
+
+
+def _against(protocol: Protocol, baseline: Row) -> Table:
+    keys = _worth_showing(protocol, PAIRED)
+    columns = [Column("Method"), Column("Pairs", "seeds that both rows have")]
+    for column in (COLUMNS[key] for key in keys):
+        columns += [column._replace(title=f"{column.title} difference"), Column("Interval")]
+    lines = []
+    for row in (row for row in protocol.rows if row.runs is not baseline.runs):
+        found = [difference(row, baseline, key) for key in keys]
+        pairs = max((one.pairs for one in found if one), default=0)
+        cells = [Cell(row.label), Cell(str(pairs), pairs)]
+        for one in found:
+            cells.append(Cell(f"{one.mean:+z.2f}", one.mean) if one else Cell(MISSING))
+            known = one and one.low is not None
+            cells.append(Cell(f"{one.low:+z.2f} to {one.high:+z.2f}" if one and known else MISSING))
+        lines.append((row, cells))
+    note = (
+        f"Percentage points above {baseline.name}, over the seeds that both have, with 95% "
+        "confidence intervals (paired t). Where an interval includes 0, these runs do not show a "
+        "difference. No correction is made for the number of comparisons."
+    )
+    return Table(f"Against {baseline.name}", columns, lines, [note])
+
+
+def _per_seed(protocol: Protocol, keys: Sequence[str]) -> Table:
+    shown = _worth_showing(protocol, keys)
+    lines = []
+    for row in protocol.rows:
+        for run in row.runs:
+            cells = [_cell(COLUMNS[key], summarise([run.value(key)])) for key in shown]
+            lines.append((row, [Cell(row.label), Cell(protocol.seed_label(run)), *cells]))
+    columns = [Column("Method"), Column("Seed"), *(COLUMNS[key] for key in shown)]
+    return Table("Each seed", columns, lines, [])
+
+
 def _cell(column: Column, stat: Stat | None) -> Cell:
     # A method that counts no FLOPs reports 0, which is not a measurement.
-    if stat is None or (column.cost and not stat.mean):
+    if stat is None or (column.title == "FLOPs" and not stat.mean):
         return Cell(MISSING)
     return Cell(column.cost(stat.mean) if column.cost else percent(stat), stat.mean)
 

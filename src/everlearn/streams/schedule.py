@@ -1,4 +1,4 @@
-"""The stream: which images arrive at each step, and how much the learner is told about them."""
+"""Which images arrive at each step, and how much the learner is told about them."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import numpy as np
 
 from everlearn.core.batch import Batch, Phase
 from everlearn.core.layout import Layout
-from everlearn.core.seeding import derive_seed
 from everlearn.streams.config import ScenarioConfig
+from everlearn.streams.sampling import generator
 from everlearn.streams.tasks import Tasks
 
 
@@ -43,12 +43,13 @@ class Schedule:
         self, tasks: Tasks, config: ScenarioConfig, seed: int, shuffle_tasks: bool = False
     ) -> None:
         self.tasks, self.config, self.seed = tasks, config, seed
-        rows = [tasks.train.rows(tasks.layout.outputs(task)) for task in range(tasks.layout.tasks)]
+        rows = tasks.train.rows_of_task
         if config.name == "blurry":
             # Blurring a pre-trained task would teach images of the scored ones offline.
             sharp = 1 if config.pretrain_epochs else 0
             rows = rows[:sharp] + self._blur(rows[sharp:])
         online = dict(enumerate(rows))
+        self.in_order = tasks.in_order and not shuffle_tasks
         self.stretches = []
         if config.pretrain_epochs:
             size, epochs = config.pretrain_batch_size, config.pretrain_epochs
@@ -72,7 +73,7 @@ class Schedule:
                 number += 1
                 if number <= start:
                     continue
-                told = self.config.name != "task-free"
+                told = self.config.reveals != "task-free"
                 batch = Batch(
                     self.tasks.train.images(rows),
                     labels,
@@ -86,7 +87,9 @@ class Schedule:
 
     def _batches(self, stretch: _Stretch) -> Iterator[tuple[int, np.ndarray]]:
         for epoch in range(stretch.epochs):
-            order = self._random("order", stretch.task, epoch).permutation(stretch.rows)
+            order = stretch.rows
+            if epoch or not self.in_order:
+                order = generator(self.seed, "order", stretch.task, epoch).permutation(order)
             # Even batches: a last step on one or two images can undo much of a task.
             for rows in np.array_split(order, stretch.steps // stretch.epochs):
                 yield epoch, rows
@@ -94,13 +97,13 @@ class Schedule:
     def _revealed(self, task: int, classes_seen: int) -> Layout:
         whole = self.tasks.layout
         declared = self.config.declare_classes or self.config.name == "blurry"
-        if self.config.name == "task-free":
+        if self.config.reveals == "task-free":
             return Layout((whole.classes if declared else classes_seen,))
         return whole if declared else Layout(whole.task_sizes[: task + 1])
 
     def _blur(self, tasks: list[np.ndarray]) -> list[np.ndarray]:
         """Pool a share of every task, and deal each task as many images as it gave."""
-        random = self._random("blur")
+        random = generator(self.seed, "blur")
         shuffled = [random.permutation(rows) for rows in tasks]
         given = [round(self.config.blur * len(rows)) for rows in tasks]
         pool = np.concatenate([rows[:count] for rows, count in zip(shuffled, given, strict=True)])
@@ -109,6 +112,3 @@ class Schedule:
             np.concatenate([rows[len(foreign) :], foreign])
             for rows, foreign in zip(shuffled, dealt, strict=True)
         ]
-
-    def _random(self, *purpose: str | int) -> np.random.Generator:
-        return np.random.default_rng(derive_seed(self.seed, *purpose))

@@ -17,12 +17,13 @@ from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout
 from everlearn.data.cache import DEFAULT_SIZE, Dataset, Split
 from everlearn.data.datasets import named
-from everlearn.experiments.runner import load_data
+from everlearn.experiments.inputs import load_data
 from everlearn.experiments.spec import Spec
 from everlearn.learner.base import Learner
 from everlearn.nn import weights
 from everlearn.nn.multiscale import MultiScale
-from everlearn.streams.tasks import Tasks, split_into_tasks
+from everlearn.streams.splitting import split_into_tasks
+from everlearn.streams.tasks import Tasks
 
 _WIDTH, _SIDE, _TASKS, _LARGEST_BATCH = 8, 16, 5, 64
 _PUBLISHED = {  # classes, training images, side
@@ -35,6 +36,7 @@ _PUBLISHED = {  # classes, training images, side
     "mnist": (10, 60_000, 28),
     "fashion-mnist": (10, 60_000, 28),
 }
+_CORE50_SESSIONS = (1, 2, 4, 5, 6, 8, 9, 11)
 
 _known: dict[tuple[type, str], int] = {}
 
@@ -51,6 +53,14 @@ def estimate_flops(spec: Spec) -> int:
 
 def _estimate(spec: Spec) -> float:
     tasks = split_into_tasks(_dataset(spec), spec.data, spec.scenario, spec.run.seed)
+    spec = replace(spec, method=spec.method_within_budget(tasks.layout.tasks))
+    total = _unlimited(spec, tasks)
+    if (allowed := spec.budget.flops_per_image) and not spec.scenario.pretrain_epochs:
+        return min(total, allowed * sum(_images_shown(spec, tasks)))
+    return total
+
+
+def _unlimited(spec: Spec, tasks: Tasks) -> float:
     real = _untrained(spec, tasks.layout, tasks.image_size)
     try:
         model = spec.learner.model_config({"width": _WIDTH, "encoder": "none"})
@@ -67,7 +77,9 @@ def _estimate(spec: Spec) -> float:
 def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
     """Measure a batch in each of the first tasks, and continue the trend through the rest."""
     layout, scenario, shown = tasks.layout, spec.scenario, _images_shown(spec, tasks)
-    ring = None if scenario.name == "task-free" else getattr(spec.method, "memory_per_task", None)
+    ring = (
+        None if scenario.reveals == "task-free" else getattr(spec.method, "memory_per_task", None)
+    )
     per_image, at_ends = [], []
     for task in range(min(layout.tasks, _TASKS)):
         learner.grow(_revealed(spec, layout, task))
@@ -80,7 +92,7 @@ def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
             _observe(learner, layout, task, missing)
         per_image.append(_observe(learner, layout, task, size, phase) / size)
         with flops.counting() as tally:
-            if scenario.name != "task-free":
+            if scenario.reveals != "task-free":
                 learner.end_task(task)
         at_ends.append(tally.flops)
     growth = max(0, (per_image[-1] - per_image[-3]) / 2) if layout.tasks > _TASKS else 0
@@ -92,24 +104,27 @@ def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
 def _dataset(spec: Spec) -> Dataset:
     """The images, or for a set that would be downloaded, blanks in the same numbers."""
     name = None if Path(spec.data.source).exists() else named.find(spec.data.source)
-    if name not in _PUBLISHED:
-        return load_data(spec)
+    by_domain = spec.scenario.name == "domain-incremental"
+    if name not in _PUBLISHED or (by_domain and name != "core50"):
+        return load_data(spec).dataset
     classes, images, side = _PUBLISHED[name]
     side = spec.data.size or side
     blanks = np.broadcast_to(np.uint8(0), (images, 3, side, side))
-    split = Split(blanks, np.arange(images) % classes)
-    return Dataset([str(label) for label in range(classes)], split, split, "", [])
+    sessions = [str(session) for session in _CORE50_SESSIONS]
+    rows = np.arange(images)
+    split = Split(blanks, rows % classes, rows * len(sessions) // images)
+    return Dataset([str(label) for label in range(classes)], split, split, "", [], sessions)
 
 
 def _images_shown(spec: Spec, tasks: Tasks) -> list[int]:
     scenario, layout = spec.scenario, tasks.layout
     epochs = [scenario.pretrain_epochs or scenario.epochs] + [scenario.epochs] * (layout.tasks - 1)
-    return [len(tasks.train.rows(layout.outputs(task))) * n for task, n in enumerate(epochs)]
+    return [len(rows) * n for rows, n in zip(tasks.train.rows_of_task, epochs, strict=True)]
 
 
 def _revealed(spec: Spec, layout: Layout, task: int) -> Layout:
     sizes = layout.task_sizes[: task + 1]
-    return Layout((sum(sizes),) if spec.scenario.name == "task-free" else sizes)
+    return Layout((sum(sizes),) if spec.scenario.reveals == "task-free" else sizes)
 
 
 def _untrained(spec: Spec, layout: Layout, side: int) -> Learner:
@@ -131,7 +146,8 @@ def _noise(learner: Learner, count: int) -> torch.Tensor:
 def _observe(
     learner: Learner, layout: Layout, task: int, size: int, phase: Phase = "online"
 ) -> int:
-    labels = layout.outputs(task).start + torch.arange(size) % layout.task_sizes[task]
+    own = layout.outputs(task if layout.task_sizes[task] else 0)
+    labels = own.start + torch.arange(size) % (own.stop - own.start)
     batch = Batch(_noise(learner, size), labels, phase=phase)
     if learner.setup.scenario != "task-free":
         batch = replace(batch, task=task, progress=0.5)

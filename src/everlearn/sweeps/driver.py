@@ -16,8 +16,9 @@ from everlearn.executors.base import Executor, Failure
 from everlearn.executors.cluster import RayExecutor
 from everlearn.executors.local import LocalExecutor
 from everlearn.experiments import machine
+from everlearn.experiments.inputs import is_python_data, load_data
+from everlearn.experiments.own_methods import Method, method_name
 from everlearn.experiments.results import Results
-from everlearn.experiments.runner import load_data
 from everlearn.sweeps.cost import estimate_flops
 from everlearn.sweeps.folder import SweepFolder
 from everlearn.sweeps.job import do_run
@@ -34,6 +35,7 @@ class Sweep:
 def sweep(
     preset: str | Path,
     *,
+    methods: Sequence[Method] = (),
     data: str | Path | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -44,22 +46,26 @@ def sweep(
 ) -> Sweep:
     """Do the runs that a preset or a TOML file lists, or go on with them.
 
-    `settings` has dotted keys, such as `{"model.width": 20, "sweep.seeds": 3}`. A run that fails
-    raises nothing: it has the status "failed" and an `error`, and the others go on.
+    `methods` adds a row for each name, class or `FILE.py:Class` that has none. `settings` has
+    dotted keys, such as `{"model.width": 20, "sweep.seeds": 3}`. A run that fails raises nothing:
+    it has the status "failed" and an `error`, and the others go on.
     """
     if workers is not None and ray is not None:
         raise InputError("Give --workers or --ray, not both: a cluster has its own workers.")
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be at least 1, not {workers}.")
+    if is_python_data(data):
+        raise InputError("A sweep's workers read a name or a path. Give Python data to `run`.")
     overrides = flatten(settings or {})
+    names = [method_name(method) for method in methods]
     if data is not None and overrides.setdefault("data.source", str(data)) != str(data):
         raise InputError(
             f"data.source is given twice: as {data} and as {overrides['data.source']}."
         )
-    plan = plan_sweep(preset, overrides)
+    plan = plan_sweep(preset, overrides, methods=names)
     folder = SweepFolder(plan.default_folder if out is None else Path(out))
     if (version := folder.settings_version()) < SETTINGS_VERSION:
-        plan = plan_sweep(preset, overrides, version)  # it goes on with the defaults it began with
+        plan = plan_sweep(preset, overrides, version, names)  # with the defaults it began with
     for warning in plan.warnings:
         warn(warning)
     driver = _Driver(plan, folder, workers, ray, quiet)
@@ -136,7 +142,7 @@ class _Driver:
                 (run.spec.run.device, run.spec.run.precision): run for run in runs
             }.values():
                 machine.device_for(run.spec.run)
-            for run in {run.spec.data: run for run in runs}.values():
+            for run in {(run.spec.data, run.spec.scenario.name): run for run in runs}.values():
                 load_data(run.spec)
 
     def _finish(self, runs: Sequence[PlannedRun], listed: Sequence[PlannedRun]) -> None:

@@ -14,6 +14,7 @@ from everlearn.core.settings import SETTINGS_VERSION
 from everlearn.executors.base import Failure
 from everlearn.experiments.folder import RunFolder
 from everlearn.experiments.results import SWEEP_VERSION, Results, read_versioned
+from everlearn.nn.encoders.custom import needed_by
 from everlearn.sweeps.job import Job
 from everlearn.sweeps.plan import Plan, PlannedRun
 
@@ -70,7 +71,9 @@ class SweepFolder:
 
     def job(self, run: PlannedRun) -> Job:
         folder = self.path.absolute() / run.folder
-        return Job(run.spec.learner, run.spec.to_dict(), folder, self._marker)
+        spec = run.spec
+        own = needed_by(spec.model)
+        return Job(spec.learner, spec.to_dict(), folder, self._marker, spec.version, spec.code, own)
 
     def receive(self, run: PlannedRun, files: Mapping[str, bytes]) -> None:
         folder = self.path / run.folder

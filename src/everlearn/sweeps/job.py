@@ -6,7 +6,7 @@ import hashlib
 import io
 import shutil
 from contextlib import redirect_stderr, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from everlearn.experiments.runner import run_spec
 from everlearn.experiments.spec import Spec
 from everlearn.learner.base import Learner
 from everlearn.methods.registry import register
+from everlearn.nn.encoders.custom import Custom, adopt
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Job:
     folder: Path
     marker: Path
     """A file that the driver has just made. A worker that sees it shares the sweep's folder."""
+    version: int
+    code: str | None
+    backbones: dict[str, Custom]
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class Done:
 
 def do_run(job: Job) -> Done:
     register(job.learner.name)(job.learner)
-    spec = Spec.resolve(job.settings)
+    adopt(job.backbones)
+    spec = replace(Spec.resolve(job.settings), version=job.version, code=job.code)
     shared = job.marker.exists()
     folder = job.folder if shared else _private_folder(job.folder, spec)
     _forget_peak_memory()

@@ -18,7 +18,7 @@ from everlearn.methods.registry import get_method
 from everlearn.sweeps.paper import Paper
 from everlearn.sweeps.points import Point, list_points, too_many_runs
 from everlearn.sweeps.table import MOST_RUNS, SweepTable, under
-from everlearn.sweeps.warnings import plan_warnings
+from everlearn.sweeps.warnings import plan_warnings, unequal_memories
 
 _LONGEST_NAME = 100  # bytes
 
@@ -66,12 +66,19 @@ class Plan:
 
 
 def plan_sweep(
-    preset: str | Path, settings: Mapping[str, Any], version: int = SETTINGS_VERSION
+    preset: str | Path,
+    settings: Mapping[str, Any],
+    version: int = SETTINGS_VERSION,
+    methods: Sequence[str] = (),
 ) -> Plan:
     """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
     overrides = flatten(settings)
     file = load_settings(preset, version)
     table = SweepTable.read(file.sweep, under("sweep.", overrides))
+    rows = table.all_rows()
+    taken = {*rows, *(row.get("method.name") for row in rows.values())}
+    added = [method for method in dict.fromkeys(methods) if method not in taken]
+    table = table.model_copy(update={"methods": (*table.methods, *added)})
     name = Path(preset).stem
     deciding = {key: overrides[key] for key in overrides if key not in EXECUTION_KEYS}
     changed = f"-{_digest(deciding)}" if deciding else ""
@@ -100,6 +107,7 @@ def plan_sweep(
         first_runs.append(runs)
     folder = Path("runs", _slug(name) + changed)
     warnings = plan_warnings(table, points, "method.name" in file.settings(overrides))
+    warnings += unequal_memories(points, specs)
     return Plan(
         name, file.description, paper.source, folder, by_seed(first_runs), searches, warnings
     )

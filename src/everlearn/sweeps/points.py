@@ -11,9 +11,8 @@ from everlearn.core.errors import InputError
 from everlearn.experiments.settings_file import SettingsFile
 from everlearn.experiments.spec import DEFAULT_METHOD, Spec
 from everlearn.methods.registry import get_method
+from everlearn.nn.config import NEEDS
 from everlearn.sweeps.table import MOST_RUNS, Grid, SweepTable, as_grid, under
-
-_NEED_ENCODER = ("encoder_weights", "pyramid", "encoder_layers", "ccm", "train_encoder")
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,8 @@ class Point:
     varied: tuple[str, ...]
     chosen: tuple[str, ...]
     departures: tuple[str, ...]
+    skipped: frozenset[str] = frozenset()
+    """The sweep's settings that this point has no use for."""
 
     @property
     def search(self) -> str:
@@ -126,7 +127,7 @@ def _fitted(points: list[Point]) -> list[Point]:
     for point, keys in zip(points, useless, strict=True):
         skipped = (keys & useful) - point.own
         kept = {key: value for key, value in point.settings.items() if key not in skipped}
-        point = replace(point, settings=kept)
+        point = replace(point, settings=kept, skipped=frozenset(skipped))
         fitted.setdefault((point.row, point.label), point)
     return list(fitted.values())
 
@@ -135,8 +136,12 @@ def _useless(settings: Mapping[str, Any]) -> set[str]:
     learner = get_method(_method(settings))
     known = {f"method.{name}" for name in ("name", *learner.Config.model_fields)}
     useless = {key for key in settings if key.startswith("method.")} - known
-    if settings.get("model.encoder", learner.model_defaults.get("encoder")) in (None, "none"):
-        useless |= {f"model.{name}" for name in _NEED_ENCODER}
+    if not learner.takes_backbone:
+        useless.add("model.backbone")
+    for needed, names in NEEDS.items():
+        given = settings.get(f"model.{needed}", learner.model_defaults.get(needed))
+        if given in (None, "none") or f"model.{needed}" in useless:
+            useless |= {f"model.{name}" for name in names}
     return useless
 
 

@@ -18,6 +18,8 @@ def _names(value: Any) -> Any:
 
 
 def _seeds(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
     if isinstance(value, int) and not isinstance(value, bool):
         if not 1 <= value <= MOST_RUNS:
             raise ValueError(f"give a count from 1 to {MOST_RUNS}, or a list such as [0, 7]")
@@ -87,7 +89,7 @@ class SweepTable(Settings):
                     raise InputError(f"Give sweep.{name} or sweep.grid.{setting}, not both.")
                 values.setdefault(name, as_grid({setting: values["grid"].pop(setting)})[setting])
         for key in values:
-            if key.partition(".")[0] in ("data", "scenario", "model", "method", "run"):
+            if key.partition(".")[0] in ("data", "scenario", "model", "method", "budget", "run"):
                 raise InputError(
                     f"[sweep] has no {key!r}. List methods in sweep.methods, and a setting's "
                     "values in sweep.grid, such as sweep.grid.method.lr = [0.01, 0.1]."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from everlearn.experiments.spec import DEFAULT_METHOD
+from everlearn.experiments.spec import DEFAULT_METHOD, Spec
 from everlearn.sweeps.points import Point
 from everlearn.sweeps.table import SweepTable
 
@@ -21,6 +21,22 @@ def plan_warnings(table: SweepTable, points: Sequence[Point], method_is_named: b
                     found.append(f"sweep.{axis} replaces the {key} of the row {point.row!r}.")
         found += _unlike_candidates(point)
     return list(dict.fromkeys(found))
+
+
+def unequal_memories(points: Sequence[Point], specs: Sequence[Spec]) -> list[str]:
+    """Where a memory setting for the whole sweep passes over a method that stores images."""
+    keys = {"method.memory_size", "method.memory_per_task"}
+    missed: dict[str, dict[str, None]] = {}
+    for point, spec in zip(points, specs, strict=True):
+        own = keys & spec.identity().keys()
+        if own and not own & point.settings.keys() and spec.budget.images is None:
+            for key in keys & point.skipped:
+                missed.setdefault(key, {})[point.row] = None
+    return [
+        f"{key} does not reach {', '.join(rows)}, whose memory has another setting. "
+        "To give every method the same number of images, set budget.images."
+        for key, rows in missed.items()
+    ]
 
 
 def _unlike_candidates(point: Point) -> Iterator[str]:

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from everlearn.experiments.metrics import mean
 from everlearn.reports.comparison import Row, Stat, summarise
 from everlearn.reports.plots import style
+from everlearn.reports.runs import Run, StoredPoint
 
 _MOST_BANDS = 8  # more would hide one another
 _LANES = 5
@@ -18,7 +19,7 @@ _LANES = 5
 def stream_curve(row: Row, first_task: int) -> dict[int, Stat]:
     """By images shown: accuracy on the tasks so far, where every seed was evaluated."""
     curves = [
-        {point.images: mean(point.accuracy[first_task:]) for point in run.curve} for run in row.runs
+        {point.images: _so_far(point, run, first_task) for point in run.curve} for run in row.runs
     ]
     if len({len(curve) for curve in curves}) == 1:
         # With shuffled classes of unequal size, each seed ends its tasks at another image.
@@ -29,6 +30,11 @@ def stream_curve(row: Row, first_task: int) -> dict[int, Stat]:
     shared = sorted(set.intersection(*map(set, curves)))
     stats = {images: summarise(curve[images] for curve in curves) for images in shared}
     return {images: stat for images, stat in stats.items() if stat}
+
+
+def _so_far(point: StoredPoint, run: Run, first_task: int) -> float | None:
+    pooled = run.settings.get("scenario.name") == "si-blurry"
+    return point.overall if pooled else mean(point.accuracy[first_task:])
 
 
 def mean_matrix(row: Row) -> np.ndarray:
@@ -78,7 +84,7 @@ def draw_forgetting(rows: Sequence[Row], columns: int) -> Figure:
     figure, panels = style.panels(
         len(rows), columns, 1.9 if len(rows) > columns else 2.7, sharey=True
     )
-    tasks = rows[0].runs[0].tasks
+    tasks = rows[0].runs[0].task_names
     after = np.arange(1, len(tasks) + 1)
     for place, (axes, row) in enumerate(zip(panels, rows, strict=True)):
         for task, scores in enumerate(mean_matrix(row).T):
@@ -90,7 +96,7 @@ def draw_forgetting(rows: Sequence[Row], columns: int) -> Figure:
         axes.set_xlabel("Tasks learned" if place >= len(rows) - columns else "")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.grid(axis="y")
-    same_order = all(run.tasks == tasks for row in rows for run in row.runs)
+    same_order = all(run.task_names == tasks for row in rows for run in row.runs)
     labels = [
         f"Task {task}" + f": {style.plain(', '.join(names), 22)}" * same_order
         for task, names in enumerate(tasks, 1)

@@ -24,7 +24,8 @@ class Routing:
 
     @classmethod
     def of(cls, run: Run) -> Self | None:
-        tasks = [task for task, names in enumerate(run.tasks) for _ in names]
+        first = {name: at for at, names in reversed(list(enumerate(run.tasks))) for name in names}
+        tasks = [first.get(name, 0) for name in run.class_names]
         routing = run.routing or []
         tested = [label for label, layers in enumerate(routing) if layers and layers[0]]
         if not tested:

@@ -1,0 +1,28 @@
+"""What a run's callback is told."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from everlearn.core.batch import Batch
+from everlearn.experiments.metrics import Scores
+from everlearn.learner.base import Learner
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: Literal["step", "evaluation"]
+    learner: Learner
+    step: int
+    """Batches that have arrived so far."""
+    images: int
+    task: int
+    batch: Batch | None = None
+    """The step's batch."""
+    losses: dict[str, float] = field(default_factory=dict)
+    """The step's losses. Empty for a batch that the compute budget skipped."""
+    accuracy: Scores = field(default_factory=list)
+    """The evaluation's percent on each task so far."""
+
+
+Callback = Callable[[Event], object]

@@ -1,0 +1,78 @@
+"""A run's images and tasks, from a named set, a path or Python data."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from everlearn.core.errors import InputError
+from everlearn.data.cache import Dataset, load_dataset
+from everlearn.data.sources import open_source
+from everlearn.experiments.spec import Spec, require_returning_classes
+from everlearn.streams.sampling import rows_in_use
+from everlearn.streams.splitting import listed_tasks, split_into_tasks
+from everlearn.streams.stream import is_stream, open_stream
+from everlearn.streams.tasks import Tasks
+
+PYTHON_DATA = "python:"
+"""How `data.source` begins for data that was given as an object."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    source: str
+    listed: bool = False
+    """Whether the tasks are those of a user's `Stream`."""
+    in_order: bool = False
+
+    def tasks(self, spec: Spec) -> Tasks:
+        arguments = self.dataset, spec.data, spec.scenario, spec.run.seed
+        if not self.listed:
+            return split_into_tasks(*arguments)
+        tasks = listed_tasks(*arguments, self.in_order)
+        if sum(map(len, tasks.names())) > tasks.layout.classes:
+            require_returning_classes(spec.learner)
+        return tasks
+
+
+def is_python_data(data: Any) -> bool:
+    return data is not None and not isinstance(data, str | os.PathLike)
+
+
+def load_data(spec: Spec) -> Inputs:
+    data = spec.data
+    if data.source.startswith(PYTHON_DATA):
+        raise InputError(f"{data.source} was Python data. Give it again, with run(data=...).")
+    by_domain = spec.scenario.name == "domain-incremental"
+    return Inputs(_decode(data.source, spec, by_domain), data.source)
+
+
+def load_python_data(data: Any, spec: Spec) -> Inputs:
+    """Its `source` holds a fingerprint, so that other images make another run."""
+    listed = is_stream(data)
+    if not listed and spec.scenario.name == "domain-incremental":
+        raise InputError("Give a data set for each domain, with Stream.from_datasets.")
+    source = open_stream(data) if listed else open_source(data)
+    dataset = _decode(source, spec, domains=listed)
+    name = getattr(data, "name", None)
+    name = name if isinstance(name, str) else type(data).__name__
+    in_order = listed and not getattr(data, "shuffle", True)
+    label = f"{PYTHON_DATA}{name}{'-in-order' * in_order}-{dataset.fingerprint[:12]}"
+    return Inputs(dataset, label, listed, in_order)
+
+
+def _decode(source: Any, spec: Spec, domains: bool) -> Dataset:
+    data = spec.data
+    # A run of the first release knows its images by the fingerprint of the whole source.
+    keep = partial(rows_in_use, data=data) if spec.version > 1 else None
+    return load_dataset(
+        source,
+        data.size,
+        data.strict,
+        data.split_lists,
+        columns=data.columns(),
+        domains=domains,
+        white=data.white_level,
+        keep=keep,
+    )

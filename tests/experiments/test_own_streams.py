@@ -1,0 +1,122 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from colour_runs import COLOURS, Means, pairs, run, write_folders
+
+import everlearn
+from everlearn import InputError, Stream
+
+
+def test_a_stream_gets_the_checkpoints_metrics_and_reports_of_any_run(tmp_path):
+    groups = [["red", "yellow", "lime"], ["blue"], ["cyan"]]
+    test = [pairs(groups[0], 2), pairs(["blue"], 2), [(pairs(["red"])[0][0], "cyan")]]
+    stream = Stream.from_datasets([pairs(names) for names in groups], test, name="paints")
+
+    def stop(event):
+        if event.step == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(stream, tmp_path, callback=stop)
+    events = []
+    results = run(stream, tmp_path, callback=events.append)
+    assert [(event.kind, event.step) for event in events] == [
+        ("evaluation", 3),
+        ("step", 4),
+        ("evaluation", 4),
+    ]
+    assert events[-1].accuracy == results["accuracy_matrix"][-1] == [100, 100, 0]
+    assert results["tasks"] == [["lime", "red", "yellow"], ["blue"], ["cyan"]]
+    assert results["class_accuracy"] == dict.fromkeys(results["classes"], 100) | {"cyan": 0}
+    scores = [results["metrics"][key] for key in ("acc", "overall_acc", "avg_acc")]
+    assert scores == pytest.approx([200 / 3, 800 / 9, (200 + 800 / 9) / 3])
+    learner = everlearn.load_learner(tmp_path)
+    blue = torch.tensor([0, 0, 255], dtype=torch.uint8).view(1, 3, 1, 1)
+    assert learner.class_names[learner(blue).argmax()] == "blue"
+    assert everlearn.report(tmp_path)[0]["protocol"].startswith("python:paints-")
+    with pytest.raises(InputError, match="Give it again"):
+        everlearn.run(tmp_path / "spec.toml", out=tmp_path / "again")
+
+
+def test_other_images_make_another_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for shade in (1, 0.5, 1):
+        assert run(pairs(COLOURS, shade=shade), None)["metrics"]["acc"] == 100
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+    with pytest.raises(InputError, match="other settings"):
+        run(pairs(COLOURS, 5), next((tmp_path / "runs").iterdir()))
+
+
+def test_any_object_with_train_and_test_will_do_and_one_test_set_is_split_by_class(tmp_path):
+    stream = SimpleNamespace(train=[pairs(COLOURS[3:]), pairs(COLOURS[:3])], test=pairs(COLOURS))
+    results = run(stream, tmp_path, scenario="task-incremental")
+    assert results["accuracy_matrix"] == [[100], [100, 100]]
+
+
+def test_an_unshuffled_stream_arrives_in_its_own_order(tmp_path):
+    order, events = ["red", "blue", "red", "lime"], []
+    stream = Stream.from_datasets([pairs(order, 2)], pairs(order), shuffle=False)
+    run(stream, tmp_path, scenario="task-free", callback=events.append, scenario__batch_size=2)
+    steps = [event for event in events if event.kind == "step"]
+    assert [event.learner.class_names[event.batch.labels[0]] for event in steps] == order
+
+
+def test_domains_in_folders_in_a_list_and_in_a_stream_give_the_same_run(tmp_path):
+    domains = {"bright": pairs(COLOURS, 5), "dim": pairs(COLOURS, 5, 0.8)}
+    for name, data in domains.items():
+        write_folders(tmp_path / "data" / name, data)
+    files = sorted((tmp_path / "data").glob("*/*/*.png"))
+    lines = [f"{file},{file.parent.name},{file.parent.parent.name}\n" for file in files]
+    (tmp_path / "list.csv").write_text("path,label,domain\n" + "".join(lines))
+    sources = [tmp_path / "data", tmp_path / "list.csv", Stream.from_datasets([*domains.values()])]
+    for place, source in enumerate(sources):
+        results = run(source, tmp_path / str(place), scenario="domain-incremental")
+        assert results["accuracy_matrix"] == [[100], [100, 100]]
+        assert results["tasks"] == [COLOURS] * 2
+        learner = everlearn.load_learner(tmp_path / str(place))
+        assert (learner.sums / learner.counts)[0].tolist() == [0, 0, (255 + 204) / 2]
+    everlearn.report(tmp_path / "0", out=tmp_path / "report.md")
+    assert "1. bright\n2. dim" in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+def test_a_shared_test_set_gives_no_forgetting(tmp_path):
+    stream = Stream.from_datasets([pairs(COLOURS), pairs(COLOURS, shade=0.8)], pairs(COLOURS))
+    results = run(stream, tmp_path, scenario="domain-incremental")
+    assert results["accuracy_matrix"] == [[100], [None, 100]]
+    assert [results["metrics"][key] for key in ("acc", "fm", "la")] == [100, None, None]
+
+
+def test_on_si_blurry_only_seen_classes_count_and_the_order_does_not_matter(tmp_path):
+    write_folders(tmp_path / "data/train", pairs(COLOURS, 10))
+    write_folders(tmp_path / "data/test", pairs(COLOURS, 2))
+    write_folders(tmp_path / "hard/train", pairs(COLOURS, 10))
+    write_folders(tmp_path / "hard/test", [(pairs(["red"])[0][0], "blue"), *pairs(COLOURS, 2)])
+    settings = {"scenario": "si-blurry", "scenario__batch_size": 2, "run__evaluate_every": 2}
+    assert run(tmp_path / "data", tmp_path / "a", **settings)["metrics"]["anytime_acc"] == 100
+    for seed in range(3):
+        results = run(tmp_path / "hard", tmp_path / f"runs/{seed}", run__seed=seed, **settings)
+        assert results["metrics"]["acc"] == pytest.approx(100 * 12 / 13)
+    assert everlearn.report(tmp_path / "runs", out=tmp_path / "r.html")[0]["seeds"] == 3
+
+
+class Fresh(Means):
+    needs_new_classes = True
+
+
+@pytest.mark.parametrize(
+    ("stream", "arguments", "message"),
+    [
+        ([[pairs(["red"])] * 2], {"scenario": "task-incremental"}, "share classes"),
+        ([[pairs(["red"])] * 2], {"method": Fresh}, "classes of its own"),
+        ([[pairs(["red"])] * 2, [pairs(["red"])]], {}, "2 training sets, but 1 test"),
+        ([[pairs(["red"]), []]], {}, "In task 2"),
+        ([[]], {}, "a data set for each task"),
+        ([[pairs(["red"])]], {"scenario": "si-blurry"}, "draws its own tasks"),
+    ],
+    ids=range(6),
+)
+def test_a_stream_that_cannot_run_is_refused(tmp_path, stream, arguments, message):
+    with pytest.raises(InputError, match=message):
+        run(Stream.from_datasets(*stream), tmp_path / "out", **arguments)
+    assert not (tmp_path / "out").exists()
