@@ -206,7 +206,7 @@ def _animation(file: File, start: int) -> _Frames:
         count = getattr(image, "n_frames", 1)
         for index in range(min(count, tiff.MAX_PAGES) if count > 1 else 0):
             image.seek(index)
-            check_size(*image.size, most=video.MAX_PIXELS)
+            check_size(image.width, image.height, video.MAX_PIXELS)
             image.load()
             yield round(milliseconds / 10), image.copy
             milliseconds += max(10, image.info.get("duration") or 100)  # as browsers play a 0

@@ -59,7 +59,7 @@ def open_unread(file: IO[bytes]) -> Any:
 def _load(content: bytes, at_least: int | None, notes: list[str]) -> Picture:
     image = open_unread(io.BytesIO(content))
     if image.format in ("JPEG", "MPO"):
-        check_size(*image.size, most=MAX_JPEG_PIXELS)
+        check_size(image.width, image.height, MAX_JPEG_PIXELS)
         if image.width * image.height > MAX_PIXELS:
             at_least = min(at_least or image.width, min(image.size) // 2)
         if at_least:
