@@ -82,6 +82,7 @@ def test_reading_in_threads_does_not_start_again_for_each_frame(clip, monkeypatc
 
 @pytest.mark.parametrize("rotation", [90, 180, -90])
 def test_rotation_is_honoured(tmp_path, rotation):
+    pytest.importorskip("av", "18")  # to write such a file
     [item] = find_images(write_video(tmp_path / "a.mp4", [counter(200)], rotation=rotation))
     assert distance(item.open(), np.rot90(counter(200), rotation // 90)) < 5
 

@@ -31,11 +31,10 @@ def locked(lock_file: Path, if_busy: Callable[[], object] = lambda: None) -> Ite
     try:
         yield
     finally:
-        if lock.lock_counter == 1:
-            # While it is still held: filelock makes a waiter that gets a removed file start again.
-            with suppress(OSError):
-                lock_file.unlink()
         lock.release()
+        if not lock.is_locked:
+            with suppress(OSError):
+                _remove_if_free(lock_file, wait=False)
 
 
 def _acquire(lock: "BaseFileLock", lock_file: Path, if_busy: Callable[[], object]) -> None:
@@ -58,7 +57,13 @@ def _acquire(lock: "BaseFileLock", lock_file: Path, if_busy: Callable[[], object
 
 
 def _remove_if_free(lock_file: Path, wait: bool) -> bool:
-    """A file that we may not write to can still be locked, and then removed."""
+    """Remove it while holding it: filelock makes a waiter that gets a removed file start again.
+
+    This needs no right to write to the file, which another user may have left.
+    """
+    if sys.platform == "win32":  # which refuses while anyone has it open
+        lock_file.unlink(missing_ok=True)
+        return True
     import fcntl
 
     try:
