@@ -1,0 +1,145 @@
+"""Several views of one forward pass: MuFAN's multi-scale features, as fixed vectors.
+
+The last layer of an encoder has thrown away position, shape and fine texture, which decide the
+class in many fields. Each view keeps one such thing.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from everlearn.nn.encoders.embedder import Embedder
+
+View = Literal["summary", "texture", "peaks", "layout", "edges"]
+VIEWS: tuple[View, ...] = get_args(View)
+
+_WIDEST = 768
+_GRID, _GRID_CHANNELS = 4, 32
+_EDGE_PIXELS, _EDGE_CELLS, _ORIENTATIONS = 32, 8, 9
+
+
+class ViewEmbedder(Embedder):
+    """The views side by side, in the order of `VIEWS`. "summary" is `Embedder`'s own embedding.
+
+    An encoder that does not show its inner maps has only "summary" and "edges".
+    """
+
+    def __init__(self, *args: Any, views: Sequence[View] = VIEWS, **kwargs: Any) -> None:
+        self.asked = views
+        super().__init__(*args, **kwargs)
+
+    @property
+    def views(self) -> dict[View, int]:
+        """The width of each view."""
+        names = self._names()
+        others = [name for name in names if name != "summary"]
+        split = len(self.widths) - len(others)
+        widths = {"summary": sum(self.widths[:split])} | dict(
+            zip(others, self.widths[split:], strict=True)
+        )
+        return {name: widths[name] for name in names}
+
+    def _names(self) -> list[View]:
+        possible = VIEWS if self._stages() else ("summary", "edges")
+        return [name for name in possible if name in self.asked]
+
+    def _stages(self) -> int:
+        shows_maps = hasattr(self.network, "forward_intermediates")
+        return len(getattr(self.network, "feature_info", [])) if shows_maps else 0
+
+    def _parts(self, x: Tensor) -> list[Tensor]:
+        names = self._names()
+        if names == ["summary"]:
+            return super()._parts(x)
+        if not self._stages():
+            return [*(super()._parts(x) if "summary" in names else []), edges(x)]
+        taps = [math.ceil(share * self._stages()) for share in (0.25, 0.5, 0.75)]
+        depths = sorted({*taps, *self.depths})
+        last, found = self.network.forward_intermediates(
+            x, indices=[depth - 1 for depth in depths], norm=True
+        )
+        maps = dict(zip(depths, found, strict=True))
+        shallow, middle, deep = (maps[depth] for depth in taps)
+        pooled = [maps[depth].mean((2, 3)) for depth in self.depths]
+        parts = {
+            "summary": lambda: [self.network.forward_head(last, pre_logits=True), *pooled],
+            "texture": lambda: [texture(shallow, middle)],
+            "peaks": lambda: [peaks(middle, deep)],
+            "layout": lambda: [layout(middle, deep)],
+            "edges": lambda: [edges(x)],
+        }
+        return [part for name in names for part in parts[name]()]
+
+
+def texture(*maps: Tensor) -> Tensor:
+    """The mean and the spread of each channel, wherever in the image."""
+    parts = []
+    for each in maps:
+        mean = each.mean((2, 3), keepdim=True)
+        parts += [mean, ((each - mean).square().mean((2, 3)) + 1e-8).sqrt()]
+    return _narrowed(_joined(parts), _WIDEST)
+
+
+def peaks(*maps: Tensor) -> Tensor:
+    """The strongest response of each channel, so that a small detail is not averaged away."""
+    return _narrowed(_joined([each.amax((2, 3)) for each in maps]), _WIDEST)
+
+
+def layout(*maps: Tensor) -> Tensor:
+    """What is where, on a coarse grid."""
+    cells = (_pooled(each, _GRID, blend=False).permute(0, 2, 3, 1) for each in maps)
+    return _joined([_narrowed(each, _GRID_CHANNELS) for each in cells])
+
+
+def edges(pixels: Tensor) -> Tensor:
+    """A histogram of oriented gradients, which needs no weights."""
+    small = F.pad(_pooled(pixels, _EDGE_PIXELS, blend=False), (1, 1, 1, 1), mode="replicate")
+    across = (small[..., 1:-1, 2:] - small[..., 1:-1, :-2])[:, :, None]
+    down = (small[..., 2:, 1:-1] - small[..., :-2, 1:-1])[:, :, None]
+    strength = (across.square() + down.square() + 1e-6).sqrt()
+    angles = torch.arange(_ORIENTATIONS).view(-1, 1, 1).to(pixels) * (math.pi / _ORIENTATIONS)
+    # A high power of the cosine is a smooth bin, about 30 degrees wide.
+    alignment = ((across * angles.cos() + down * angles.sin()) / strength) ** 16
+    cells = _pooled((strength * alignment).sum(1), _EDGE_CELLS, blend=True)
+    energy = F.avg_pool2d(cells.square().sum(1, keepdim=True), 3, 1, 1, count_include_pad=False)
+    return (cells / (energy + 1e-4).sqrt() + 1e-3).sqrt().flatten(1)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat([F.normalize(part.flatten(1), dim=1) for part in parts], dim=1)
+
+
+def _narrowed(values: Tensor, width: int) -> Tensor:
+    if values.shape[-1] <= width:
+        return values
+    return values @ torch.from_numpy(_projection(int(values.shape[-1]), width)).to(values)
+
+
+def _pooled(maps: Tensor, cells: int, blend: bool) -> Tensor:
+    rows, columns = (
+        torch.from_numpy(_shares(int(side), cells, blend)).to(maps) for side in maps.shape[2:]
+    )
+    return rows.T @ (maps @ columns)
+
+
+@cache
+def _projection(inputs: int, outputs: int) -> np.ndarray:
+    """Random orthonormal columns. NumPy's legacy generator never changes, as saved models need."""
+    q, r = np.linalg.qr(np.random.RandomState(0).standard_normal((inputs, outputs)))
+    return (q * np.sign(r.diagonal())).astype(np.float32)
+
+
+@cache
+def _shares(side: int, cells: int, blend: bool) -> np.ndarray:
+    """How much each position counts for each cell: by overlap, or by nearness to its middle."""
+    start = np.arange(side)[:, None] * cells / side - np.arange(cells)
+    end = start + cells / side
+    overlap = end.clip(0, 1) - start.clip(0, 1)
+    shares = (1 - abs((start + end) / 2 - 0.5)).clip(0) if blend else overlap
+    return (shares / shares.sum(0)).astype(np.float32)
