@@ -14,15 +14,15 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import torch
+from everlearn.classifier.encoding import Journal
+from everlearn.classifier.recipe import Recipe
+from everlearn.classifier.solved import SolvedModel
 from sklearn.metrics import roc_auc_score
 
 from everlearn import Classifier
-from everlearn.classifier.encoding import Journal
 from everlearn.classifier.predicting import name_answers
 from everlearn.classifier.reading import Skipped, digests
-from everlearn.classifier.recipe import Recipe
 from everlearn.classifier.results import Evaluation
-from everlearn.classifier.solved import SolvedModel
 from everlearn.data.sources import open_source
 from everlearn.kernels.allocator import keep_freed_memory
 

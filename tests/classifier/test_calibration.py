@@ -3,12 +3,13 @@ import math
 import pytest
 import torch
 
-from everlearn.classifier.calibration import Calibration, Judge, prototypes_of
-from everlearn.classifier.results import Confusion, Evaluation, Guess, Prediction
+from everlearn.classifier.calibration.cosine import Calibrator, CosineCalibration, prototypes_of
+from everlearn.classifier.results import Confusion, Guess, Prediction
+from everlearn.classifier.upkeep.evaluation import Answers, summarise
 
 
 def fitted(logits, labels):
-    calibration = Calibration()
+    calibration = CosineCalibration()
     calibration.add_scores(logits, labels)
     return calibration
 
@@ -31,9 +32,9 @@ def test_eight_right_answers_earn_nine_tenths_and_absent_classes_are_ignored():
 
 
 def test_familiarity_is_the_share_of_held_out_images_that_were_less_close():
-    calibration = Calibration()
-    calibration.add_closeness(torch.tensor([0.21] * 1000 + [0.8] * 9000))
-    judge = Judge(math.log(3), torch.eye(2), calibration.usual_closeness())
+    calibration = CosineCalibration()
+    calibration.add_cosines(torch.tensor([0.21] * 1000 + [0.8] * 9000))
+    judge = Calibrator(math.log(3), torch.eye(2), calibration.usual_cosines())
     summaries = torch.tensor([[0.0, 1.0], [0.5, 0.0], [0.8, 0.6]])
     probabilities, familiarity = judge(torch.tensor([[1.0, 0.0]] * 3), summaries)
     assert probabilities[0].tolist() == pytest.approx([0.75, 0.25])
@@ -54,7 +55,7 @@ def test_evaluation_by_hand():
         return Prediction("", best if known else None, confidence, 0.5, [Guess(best, confidence)])
 
     predictions = [said("a", 1.0), said("b", 0.9), said("b", 0.6, known=False), said("a", 0.3)]
-    result = Evaluation.of(["a", "a", "b", "c"], predictions, ["a", "b"], [])
+    result = summarise(Answers(["a", "a", "b", "c"], predictions, 4), {"a": 20, "b": 5})
     assert result.accuracy == 50
     assert result.calibration_error == pytest.approx(100 * (0.9 + 0.4 + 0.3) / 4)
     scores = {
@@ -62,3 +63,6 @@ def test_evaluation_by_hand():
     }
     assert scores == {"a": (2, 50, 0, True), "b": (1, 100, 100, True), "c": (1, 0, 0, False)}
     assert result.confusions == [Confusion("a", "b", 1), Confusion("c", "a", 1)]
+    assert result.interval == pytest.approx((15.0, 85.0), abs=0.01)  # Wilson's, for 2 of 4
+    assert result.needs_images == ["c", "a", "b"]
+    assert [(each.label, each.confidence) for each in result.mistakes] == [("a", 0.9), ("c", 0.3)]

@@ -3,14 +3,13 @@
 import copy
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from teaching import COLOURS, answers, pairs, photo, tiny, write_weights
+from teaching import COLOURS, answers, pairs, photo, tiny, write_photos, write_weights
 
 from everlearn import InputError
-from everlearn.classifier.recipe import Recipe
+from everlearn.classifier.spec import ModelSpec
 
 METHODS = ["slda", "ridge"]
 shots = st.tuples(st.sampled_from(list(COLOURS)), st.integers(0, 7))
@@ -33,6 +32,7 @@ def taught(request, weights):
 
 def assert_same(first, second):
     assert first.classes == second.classes
+    assert first.info()["views"] == pytest.approx(second.info()["views"], abs=1e-4)
     assert answers(first) == pytest.approx(answers(second), abs=1e-4)
 
 
@@ -64,15 +64,20 @@ def test_merging_gives_the_model_that_saw_both(taught, first, second):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_forgotten_class_leaves_no_trace_in_the_file(weights, tmp_path, method):
-    wiser, never = tiny(weights, method), tiny(weights, method)
-    wiser.learn(pairs("pink"))
+    wiser, never = (tiny(weights, method, classifier__thumbnails=True) for _ in range(2))
+    wiser.learn(write_photos(tmp_path / "secret", "pink"), note="private")
+    thumbnail = wiser.thumbnail(wiser.samples()[0].id)
     for classifier in (wiser, never):
         classifier.learn(pairs("red", "blue"))
     wiser.save(tmp_path / "wiser")
+    traces = [b"pink", b"secret", b"private", thumbnail]
+    assert all(trace in (tmp_path / "wiser").read_bytes() for trace in traces)
     assert wiser.forget("pink") == 6
     wiser.save(tmp_path / "wiser")
     never.save(tmp_path / "never")
-    assert (tmp_path / "wiser").read_bytes() == (tmp_path / "never").read_bytes()
+    assert not any(trace in (tmp_path / "wiser").read_bytes() for trace in traces)
+    ours, theirs = (load_file(tmp_path / name) for name in ("wiser", "never"))
+    assert [key for key in ours if not ours[key].equal(theirs[key])] == ["images.notes"]
 
 
 def test_forgetting_everything_leaves_a_model_that_can_learn(weights, tmp_path):
@@ -94,9 +99,7 @@ def test_fixed_size_models_merge_exactly_but_cannot_forget(weights, tmp_path, me
     second.learn(late)
     both.learn(early + late)
     assert first.merge(second).classes == {"red": 40, "blue": 6, "green": 34}
-    torch.testing.assert_close(
-        first._model.head.solution(), both._model.head.solution(), atol=1e-2, rtol=1e-3
-    )
+    assert_same(first, both)
 
     both.save(tmp_path / "before")
     both.learn(pairs("blue", numbers=range(100, 200)))
@@ -113,7 +116,7 @@ def test_an_interrupted_change_leaves_the_model_as_it_was(weights, tmp_path, mon
     classifier.learn(pairs("red", "blue"))
     other.learn(pairs("green"))
     classifier.save(tmp_path / "before")
-    kind = type(classifier._model.head)
+    kind = type(classifier._model.heads.first)
     add = kind.add
 
     def interrupted(*arguments):
@@ -135,7 +138,7 @@ def test_a_setting_with_no_effect_is_not_saved_and_does_not_stop_a_merge(weights
 
 
 def test_an_encoder_is_the_same_with_timms_prefix():
-    short, long = (Recipe.resolve({"model.encoder": f"{at}resnet18"}) for at in ("", "timm/"))
+    short, long = (ModelSpec.resolve({"model.encoder": f"{at}resnet18"}) for at in ("", "timm/"))
     assert short.differences(long) == []
 
 

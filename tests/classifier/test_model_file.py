@@ -7,8 +7,7 @@ import pytest
 from teaching import answers, pairs, photo, tiny, tiny_settings, write_weights
 
 from everlearn import Classifier, EverlearnError, InputError
-from everlearn.classifier import solved
-from everlearn.classifier.encoding import Journal
+from everlearn.classifier.journal import Journal
 from everlearn.core import tensor_file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -22,30 +21,31 @@ def path(weights, tmp_path):
 
 
 def interrupt_after_one_batch(path, monkeypatch, examples):
-    def interrupted(*arguments):
-        yield next(encode(*arguments))
+    def add_then_interrupt(*arguments):
+        add(*arguments)
         raise KeyboardInterrupt
 
-    encode = solved.encode
+    add = Journal.add
     with monkeypatch.context() as patch:
-        patch.setattr(solved, "encode", interrupted)
+        patch.setattr(Journal, "add", add_then_interrupt)
         with pytest.raises(KeyboardInterrupt), Classifier.editing(path) as classifier:
             classifier.learn(examples)
-    return Journal.of_model(path).path
+    return Journal(path).path
 
 
-@pytest.mark.parametrize(("torn", "encoded_again"), [(0, 0), (5, 1)])
+@pytest.mark.parametrize(("damaged", "encoded_again"), [(False, 6), (True, 70)])
 def test_an_interrupted_learn_keeps_the_model_and_its_work(
-    path, weights, monkeypatch, encoded, torn, encoded_again
+    path, weights, monkeypatch, encoded, damaged, encoded_again
 ):
     before, examples = path.read_bytes(), pairs("blue", numbers=range(70))
     journal = interrupt_after_one_batch(path, monkeypatch, examples)
     assert path.read_bytes() == before
-    journal.write_bytes(journal.read_bytes()[: -torn or None])
+    if damaged:
+        journal.write_bytes(journal.read_bytes()[100:])
     encoded.clear()
     with Classifier.editing(path) as classifier:
         classifier.learn(examples)
-    assert encoded == [70 - 64 + encoded_again]
+    assert sum(encoded) == encoded_again
     assert not journal.exists()
     unbroken = tiny(weights)
     unbroken.learn(pairs("red") + examples)
@@ -123,16 +123,16 @@ def test_settings_of_an_existing_model_may_be_repeated_but_not_changed(path, wei
 @pytest.mark.parametrize(
     ("change", "version", "reason"),
     [
-        ({}, 2, "format version 2"),
-        ({"classes": []}, 1, "damaged"),
-        ({"classes": ["red", "red"]}, 1, "damaged"),
-        ({"widths": [10**6]}, 1, "damaged"),
-        ({"settings": {"method.novel": 1}}, 1, "model needs a newer everlearn"),
-        ({"settings": 3}, 1, "damaged"),
+        ({}, 3, "format version 3"),
+        ({"classes": []}, 2, "damaged"),
+        ({"classes": ["red", "red"]}, 2, "damaged"),
+        ({"views": {"summary": 10**6}}, 2, "damaged"),
+        ({"settings": {"method.novel": 1}}, 2, "model needs a newer everlearn"),
+        ({"settings": 3}, 2, "damaged"),
     ],
 )
 def test_a_newer_or_inconsistent_file_is_refused(path, change, version, reason):
-    tensors, metadata = tensor_file.load(path, "model", 1)
+    tensors, metadata = tensor_file.load(path, "model", 2)
     tensor_file.save(path, tensors, metadata | change, "model", version)
     with pytest.raises(InputError, match=reason):
         Classifier.load(path)

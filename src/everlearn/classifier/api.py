@@ -1,34 +1,50 @@
 """An image classifier that people teach, a few classes at a time."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
-import torch
+import numpy as np
 
-from everlearn.classifier import model_file, predicting
-from everlearn.classifier.calibration import UNKNOWN_THRESHOLD
-from everlearn.classifier.distributed import encoding_on_ray
-from everlearn.classifier.encoding import Journal
-from everlearn.classifier.model import Model
-from everlearn.classifier.reading import Skipped, digests, unlabelled, warn
-from everlearn.classifier.recipe import Recipe
-from everlearn.classifier.results import Evaluation, Learned, Prediction
-from everlearn.classifier.teaching import several_labels, teach, warn_of_lookalikes
+from everlearn.classifier import editing, model_file
+from everlearn.classifier.journal import Journal
+from everlearn.classifier.model_file import ModelFile
+from everlearn.classifier.models.base import Model, Threshold
+from everlearn.classifier.predicting import UNKNOWN_THRESHOLD, Predictor, Predicts
+from everlearn.classifier.reading import Box, Progress, Reader, labelled, unlabelled
+from everlearn.classifier.results import (
+    Evaluation,
+    Group,
+    Learned,
+    Lesson,
+    Sample,
+    Suspect,
+    Tuning,
+)
+from everlearn.classifier.spec import ModelSpec
+from everlearn.classifier.teaching import teach
+from everlearn.classifier.upkeep import audit, discovery, evaluation, explanation, tuning
 from everlearn.core.device import choose_device
-from everlearn.core.errors import InputError, unknown_name
+from everlearn.core.errors import InputError
+from everlearn.core.files import real_path
 from everlearn.core.folders import user_path
-from everlearn.data.items import some
-from everlearn.data.readers.in_memory import is_path, label_text
-from everlearn.data.sources import Item, Source, open_source
+from everlearn.core.log import warn
+from everlearn.data.frames import drop_similar
+from everlearn.data.readers.in_memory import label_text
 
 PathLike = str | os.PathLike[str]
 DottedSettings = Mapping[str, Any] | None
+Label = str | int
 
 
-class Classifier:
-    """`settings` has dotted keys, as after `--set`. Warnings go to the logger "everlearn"."""
+class Classifier(Predicts):
+    """`settings` has dotted keys, as after `--set`. Warnings go to the logger "everlearn".
+
+    Threads may share one. Changes take turns, and each is all or nothing. Everything else reads
+    the model as it was when the call began, and never waits.
+    """
 
     def __init__(
         self,
@@ -37,18 +53,19 @@ class Classifier:
         *,
         settings: DottedSettings = None,
         device: str = "auto",
+        fast: bool = False,
     ) -> None:
         if isinstance(method, os.PathLike) or str(method).endswith(".safetensors"):
             raise InputError(f"To open a model file, use Classifier.load({str(method)!r}).")
-        recipe = Recipe.resolve(_combined(method, encoder, settings))
-        self._adopt(model_file.create(recipe, choose_device(device)))
+        spec = ModelSpec.resolve(_combined(method, encoder, settings, fast))
+        self._start(model_file.create(spec, choose_device(device)))
+
+    # Files
 
     @classmethod
     def load(cls, path: PathLike, *, settings: DottedSettings = None, device: str = "auto") -> Self:
         """`settings` may say where the encoder's weights are now; it can change nothing else."""
-        classifier = cls.__new__(cls)
-        classifier._adopt(model_file.read(user_path(path), settings or {}, choose_device(device)))
-        return classifier
+        return cls._of(ModelFile(user_path(path)).read(settings or {}, choose_device(device)))
 
     @classmethod
     @contextmanager
@@ -61,186 +78,349 @@ class Classifier:
         settings: DottedSettings = None,
         device: str = "auto",
         create: bool = True,
+        fast: bool = False,
     ) -> Iterator[Self]:
         """Load or create a model, and save it if the block succeeds. Other writers wait."""
-        path, given = user_path(path), _combined(method, encoder, settings)
-        if not create and not path.exists():
-            raise InputError(f"There is no model file at {path}.")
-        with model_file.locked(path):
-            if path.exists():
-                classifier = cls.load(path, settings=given, device=device)
+        file, given = ModelFile(user_path(path)), _combined(method, encoder, settings, fast)
+        if not create and not file.path.exists():
+            raise InputError(f"There is no model file at {file.path}.")
+        with file.locked():
+            if file.path.exists():
+                classifier = cls._of(file.read(given, choose_device(device)))
             else:
                 classifier = cls(settings=given, device=device)
-            classifier._journal = journal = Journal.of_model(path)
+            classifier._journal = journal = Journal(file.path)
             try:
                 yield classifier
-                classifier.save(path)
+                file.write(classifier._model)
                 journal.discard()
             finally:
-                classifier._journal = Journal()
+                classifier._journal = None
+
+    @classmethod
+    def shared(
+        cls,
+        path: PathLike,
+        *,
+        settings: DottedSettings = None,
+        defaults: DottedSettings = None,
+        device: str = "auto",
+        create: bool = True,
+        fast: bool = False,
+    ) -> Self:
+        """A classifier that stays in step with its file, for a program that runs for long.
+
+        Each change takes in what other processes wrote, and is on disk when it returns.
+        `defaults` are settings that apply only if the model is created.
+        """
+        file, given = ModelFile(user_path(path)), _combined(None, None, settings, fast)
+        if create and not file.path.is_file():
+            with file.locked():
+                if not file.path.exists():
+                    cls(settings={**(defaults or {}), **given}, device=device).save(path)
+        classifier = cls._of(file.read(given, choose_device(device)).ready())
+        classifier._file = file
+        return classifier
+
+    def refresh(self) -> bool:
+        """Take in a shared file that has changed. It does not wait for a change in progress."""
+        if self._file is None or not self._writer.acquire(blocking=False):
+            return False
+        try:
+            return self._take_in(self._file)
+        finally:
+            self._writer.release()
+
+    def flush(self) -> None:
+        """Fold a shared classifier's recent lessons into its file, so that a copy is whole."""
+        if self._file is not None and self._file.has_side_files:
+            self._change(lambda model: model)
 
     def save(self, path: PathLike) -> None:
-        model_file.write(user_path(path), self._model)
+        if self._file is not None and real_path(user_path(path)) == real_path(self._file.path):
+            self._change(lambda model: model)
+        else:
+            ModelFile(user_path(path)).write(self._model)
+
+    def export(self, path: PathLike) -> None:
+        """Write an ONNX model, after checking it with onnxruntime."""
+        from everlearn.classifier.export import export
+
+        self._model.require_classes()
+        export(self._model, user_path(path))
+
+    # What it knows
 
     @property
     def classes(self) -> dict[str, int]:
         """Each class and its number of images, in the order of an exported model's outputs."""
-        return dict(zip(self._model.classes, self._model.counts.tolist(), strict=True))
+        return self._model.classes
 
     def info(self) -> dict[str, Any]:
+        model = self._model
         return {
-            "method": self._model.recipe.kind.name,
-            "encoder": self._model.weights.get("name"),
-            "encoder_sha256": self._model.weights.get("sha256"),
-            "images": sum(self.classes.values()),
-            "classes": self.classes,
-            "settings": self._model.recipe.settings(),
+            "method": model.spec.learner.name,
+            "encoder": model.weights.get("name"),
+            "encoder_sha256": model.weights.get("sha256"),
+            "encoder_revision": model.weights.get("revision"),
+            "images": sum(model.classes.values()),
+            "classes": model.classes,
+            "views": model.view_weights,
+            "fast": model.spec.classifier.fast,
+            "editable": model.is_editable,
+            "unknown_threshold": UNKNOWN_THRESHOLD,
+            "precision": model.threshold.precision,
+            "confidence_threshold": model.threshold.confidence,
+            "settings": model.spec.settings(),
         }
 
+    def history(self) -> list[Lesson]:
+        """The lessons, oldest first."""
+        return editing.history(self._model)
+
+    def samples(self, label: Label | None = None) -> list[Sample]:
+        """The taught images, or those of one class, oldest first."""
+        model = self._model
+        name = None if label is None else editing.known_class(model, label)
+        return [row.sample() for row in model.index.rows if name in (None, row.label)]
+
+    def thumbnail(self, id: str) -> bytes | None:
+        """A taught image as a small JPEG, if the model keeps thumbnails."""
+        return self._model.index.thumbnails.get(id)
+
+    # Answers
+
+    @property
+    def _predictor(self) -> Predictor:
+        return self._model.predictor
+
+    def embed(self, images: Any) -> np.ndarray:
+        """A float32 row for each image, with the views side by side. Refuses a damaged image."""
+        model = self._model.closed_form("give embeddings")
+        batches = Reader(strict=True).batches(unlabelled(images), model.spec.framing, "Encoding")
+        rows = [model.encoding(pixels).numpy() for _, pixels in batches]
+        return np.concatenate([np.zeros((0, model.embeddings.shape[1]), np.float32), *rows])
+
+    # Changes
+
     def learn(
-        self, source: Any, labels: Any = None, *, strict: bool = False, ray: str | None = None
+        self,
+        source: Any,
+        labels: Any = None,
+        *,
+        strict: bool = False,
+        ray: str | None = None,
+        note: str | None = None,
+        fps: float | None = None,
+        progress: Progress | None = None,
     ) -> Learned:
-        """Learn one source, a list of paths to sources, or images with `labels`. All or nothing."""
-        items: list[Item] = []
-        for opened in _open(source, labels):
-            items += opened.train
+        """One lesson: a source, a list of paths to sources, or images with `labels`."""
+        items = []
+        for opened in labelled(source, labels, fps=fps):
+            items += drop_similar(opened.train)
             if opened.test:
                 warn(f"{len(opened.test):,} images of the test split are left for evaluate.")
-        with encoding_on_ray(self._model, ray):
-            learned = teach(self._model, items, strict, self._journal)
-        self._journal.embeddings.clear()
+        with self._writing() as model:
+            reader = Reader(strict, progress)
+            model, learned = teach(model, items, reader, note, self._journal, ray)
+            self._commit(model, is_lesson=True)
         return learned
 
-    def predict(
-        self,
-        images: Any,
-        *,
-        top: int = 3,
-        unknown_threshold: float | None = None,
-        strict: bool = False,
-    ) -> list[Prediction]:
-        """A prediction for each readable image. Below the threshold's familiarity, no label."""
-        threshold = UNKNOWN_THRESHOLD if unknown_threshold is None else unknown_threshold
-        if not 0 <= threshold <= 1:
-            raise InputError(f"The unknown threshold must be from 0 to 1, not {threshold}.")
-        if top < 1:
-            raise InputError(f"top must be 1 or more, not {top}.")
-        predicting.require_classes(self._model)
-        found = predicting.predict(self._model, unlabelled(images), Skipped(strict), top, threshold)
-        return [prediction for _, prediction in found]
-
-    def evaluate(self, source: Any, labels: Any = None, *, strict: bool = False) -> Evaluation:
-        """Score a source's test split, or all of it if it has none."""
-        predicting.require_classes(self._model)
-        items = [item for each in _open(source, labels) for item in each.test or each.train]
-        skipped, taught = Skipped(strict), set(self._model.digests)
-        readable = digests(items, skipped)
-        found = predicting.predict(self._model, [item for _, item in readable], skipped)
-        if not found:
-            raise InputError("None of the images could be read.")
-        if seen := sum(digest in taught for digest, _ in readable):
-            warn(f"The model was taught {seen:,} of these images, which flatters it.")
-        truth = [item.label for item, _ in found]
-        if untaught := sorted(set(truth) - set(self._model.classes)):
-            warn(f"These classes were never taught, and count as wrong: {some(untaught)}.")
-        predictions = [prediction for _, prediction in found]
-        return Evaluation.of(truth, predictions, self._model.classes, skipped.reasons)
+    def undo(self, lesson: int | None = None) -> Lesson:
+        """Become the model that was never given this lesson, or the last one. Returns it."""
+        with self._writing() as model:
+            found = editing.find_lesson(model.editable("undo a lesson"), lesson)
+            self._commit(editing.undo(model, found.lesson))
+        return found
 
     def forget(
-        self, classes: str | int | Iterable[str | int] | None = None, images: Any = None
+        self,
+        classes: Label | Iterable[Label] | None = None,
+        images: Any = None,
+        *,
+        label: Label | None = None,
+        dry_run: bool = False,
     ) -> int:
-        """Become the model that never saw these classes and images. Returns how many went."""
-        self._model.require_removal()
-        listed: Any = () if classes is None else classes
-        if isinstance(listed, str) or not isinstance(listed, Iterable) or _is_scalar(listed):
-            listed = [listed]
-        names = {self._known(name) for name in listed}
-        found = [] if images is None else digests(unlabelled(images), Skipped(strict=True))
-        if not names and not found:
-            raise InputError("Name the classes or the images to forget.")
-        taught, unwanted = set(self._model.digests), {digest for digest, _ in found}
-        if strangers := [item.name for digest, item in found if digest not in taught]:
-            message = f"The model was not taught {some(strangers)}. It knows a file by its bytes."
-            if len(strangers) == len(found):
-                raise InputError(message)
-            warn(message)
-        keep = [name not in names and key not in unwanted for key, name in self._model.examples()]
-        self._model.forget(torch.tensor(keep, dtype=torch.bool))
-        self._journal.discard()
-        return keep.count(False)
+        """Become the model that never saw these classes and images. Returns how many went.
 
-    def rename(self, old: str | int, new: str | int) -> None:
-        classes = self._model.classes
-        old, new = self._known(old), label_text(new)
-        if new != old and new in classes:
-            raise InputError(f"There is already a class {new!r}. Choose another name.")
-        classes[classes.index(old)] = new
-        warn_of_lookalikes(classes, [new])
+        `images` are files or ids. With `label`, they are removed from that class only.
+        """
+        with nullcontext(self._model) if dry_run else self._writing() as model:
+            chosen = editing.choose(model.editable("forget exactly"), classes, images, label)
+            if not dry_run:
+                self._commit(editing.forget(model, chosen))
+        return sum(chosen)
+
+    def relabel(self, images: Any, to: Label, *, label: Label | None = None) -> int:
+        """Move images to the class `to`: those under `label`, if given. Returns how many moved."""
+        with self._writing() as model:
+            chosen = editing.choose(model.editable("relabel images"), None, images, label)
+            name, rows = label_text(to), model.index.rows
+            self._commit(editing.relabel(model, chosen, name))
+        return sum(moves and row.label != name for moves, row in zip(chosen, rows, strict=True))
+
+    def rename(self, old: Label, new: Label, *, join: bool = False) -> None:
+        """With `join`, `new` may be a class already, and the two become one."""
+        with self._writing() as model:
+            names = editing.known_class(model, old), label_text(new)
+            self._commit(editing.rename(model, *names, join))
 
     def merge(self, *others: "Classifier") -> Self:
         """Become the model that also saw the others' images. They stay as they are."""
-        model, old_classes = self._model, set(self._model.classes)
-        model.require_merging()
         for other in others:
             if not isinstance(other, Classifier):
                 raise InputError(
                     f"merge takes classifiers, not a {type(other).__name__}. "
                     "For files, use merge(Classifier.load(path), ...)."
                 )
-            other._model.require_merging()
-            differences = model.recipe.differences(other._model.recipe)
-            if not differences and model.weights["sha256"] != other._model.weights["sha256"]:
-                differences = ["different encoder weights"]
-            if differences:
-                raise InputError(f"Only models with equal settings merge. Found {differences[0]}.")
-        if others and model.recipe.classifier.fixed_size:
-            warn("Fixed-size models list no images, so one that several saw counts for each.")
-        for other in others:
-            model.merge(other._model)
-        if disputed := several_labels(model.examples()):
-            pairs = sorted({" and ".join(names) for names in disputed.values()})
-            warn(f"Images under several labels, {len(disputed):,} in all: {some(pairs)}.")
-        warn_of_lookalikes(model.classes, set(model.classes) - old_classes)
+        self._change(lambda model: editing.merge(model, [other._model for other in others]))
         return self
 
-    def export(self, path: PathLike) -> None:
-        """Write an ONNX model, after checking it with onnxruntime. Needs the `onnx` extra."""
-        from everlearn.classifier.export import export
+    def select(
+        self,
+        classes: Label | Iterable[Label] | None = None,
+        images: Any = None,
+        *,
+        label: Label | None = None,
+        lesson: int | None = None,
+    ) -> Self:
+        """A new classifier with only these classes and images, or only this lesson."""
+        model = self._model.editable("give up some of its images")
+        if lesson is not None:
+            return self._of(
+                model.rewritten(model.index.of(editing.find_lesson(model, lesson).lesson))
+            )
+        chosen = editing.choose(model, classes, images, label)
+        return self._of(editing.forget(model, [not each for each in chosen]))
 
-        predicting.require_classes(self._model)
-        export(self._model, user_path(path))
+    def set_crop(self, box: Box | None) -> None:
+        """Read only this region from now on. Images that were taught before stay as they were."""
+        self._change(lambda model: model.updated(spec=model.spec.changed({"data.crop": box})))
+
+    # Looking after it
+
+    def evaluate(
+        self, source: Any = None, labels: Any = None, *, strict: bool = False
+    ) -> Evaluation:
+        """Score a source's test split, or all of it. With no source, cross-validate."""
+        model = self._model
+        return evaluation.summarise(_answers(model, source, labels, strict), model.classes)
+
+    def audit(self) -> list[Suspect]:
+        """The taught images, with the likeliest to be mislabelled first."""
+        self._model.require_classes()
+        return audit.audit(self._model.editable("be audited"))
+
+    def duplicates(self) -> list[list[Sample]]:
+        """The groups of taught images that are nearly the same, largest first."""
+        return audit.duplicates(self._model.editable("be audited"))
+
+    def tune(
+        self, precision: float, source: Any = None, labels: Any = None, *, dry_run: bool = False
+    ) -> Tuning:
+        """Answer only when confident enough for this share of answers to be right. 0: always."""
+        if not 0 <= precision < 1:
+            raise InputError(f"Give a precision from 0 to below 1, such as 0.98, not {precision}.")
+        if not precision and not dry_run:
+            self._change(lambda model: model.updated(threshold=Threshold()))
+            return Tuning(0, 0, None, 1, [])
+        answers = _answers(self._model, source, labels)
+        result = tuning.tune(answers, precision)
+        if not dry_run:
+            if result.threshold is None:
+                raise InputError(tuning.refusal(result, answers))
+            threshold = Threshold(precision, result.threshold)
+            self._change(lambda model: model.updated(threshold=threshold))
+        return result
+
+    def discover(
+        self,
+        images: Any,
+        *,
+        out: PathLike | None = None,
+        unknown_only: bool = True,
+        fps: float | None = None,
+    ) -> list[Group]:
+        """Group images into likely new classes, largest first. `out` gets a folder for each."""
+        model, folder = self._model.closed_form("discover classes"), out and user_path(out)
+        return discovery.discover(model, unlabelled(images, fps=fps), unknown_only, folder or None)
+
+    def explain(
+        self,
+        image: Any,
+        *,
+        label: Label | None = None,
+        neighbours: int = 5,
+        top: int = 3,
+        heat_map: bool = True,
+    ) -> explanation.Explanation:
+        """The nearest taught images, and a map of the evidence for `label` or the best class."""
+        model = self._model.closed_form("explain an answer")
+        model.require_classes()
+        name = None if label is None else editing.known_class(model, label)
+        return explanation.explain(
+            model, explanation.one_item(image), name, max(0, neighbours), max(1, top), heat_map
+        )
 
     def __repr__(self) -> str:
-        method, classes = self._model.recipe.kind.name, self.classes
+        method, classes = self._model.spec.learner.name, self.classes
         return f"<Classifier {method}: {len(classes)} classes, {sum(classes.values())} images>"
 
-    def _adopt(self, model: Model) -> None:
-        self._model, self._journal = model, Journal()
+    def __getstate__(self) -> Model:
+        return self._model
 
-    def _known(self, label: str | int) -> str:
-        predicting.require_classes(self._model)
-        if (name := label_text(label)) not in self._model.classes:
-            raise unknown_name("class", name, self._model.classes)
-        return name
+    def __setstate__(self, model: Model) -> None:
+        self._start(model)
+
+    @classmethod
+    def _of(cls, model: Model) -> Self:
+        classifier = cls.__new__(cls)
+        classifier._start(model)
+        return classifier
+
+    def _start(self, model: Model) -> None:
+        self._model, self._writer = model, threading.RLock()
+        self._file: ModelFile | None = None
+        self._journal: Journal | None = None
+
+    @contextmanager
+    def _writing(self) -> Iterator[Model]:
+        """The latest model, which nobody else can change inside the block."""
+        with self._writer, self._file.locked() if self._file else nullcontext():
+            if self._file is not None:
+                self._take_in(self._file)
+            yield self._model
+
+    def _commit(self, model: Model, is_lesson: bool = False) -> None:
+        model.ready()
+        if self._file is not None:
+            (self._file.write_lesson if is_lesson else self._file.write)(model)
+        self._model = model
+
+    def _change(self, change: Callable[[Model], Model]) -> None:
+        with self._writing() as model:
+            self._commit(change(model))
+
+    def _take_in(self, file: ModelFile) -> bool:
+        if changed := file.has_changed:
+            self._model = file.read({}, self._model.device).after(self._model).ready()
+        return changed
 
 
-def _combined(method: str | None, encoder: str | None, settings: DottedSettings) -> dict[str, Any]:
+def _combined(
+    method: str | None, encoder: str | None, settings: DottedSettings, fast: bool
+) -> dict[str, Any]:
     combined = dict(settings or {})
-    for key, value in {"method.name": method, "model.encoder": encoder}.items():
+    named = {"method.name": method, "model.encoder": encoder, "classifier.fast": fast or None}
+    for key, value in named.items():
         if value is not None and combined.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice, as {value!r} and {combined[key]!r}.")
     return combined
 
 
-def _is_scalar(value: Any) -> bool:
-    """A tensor of no dimensions claims to be iterable."""
-    return getattr(value, "ndim", None) == 0
-
-
-def _open(source: Any, labels: Any) -> list[Source]:
-    several = labels is None and isinstance(source, list | tuple) and source
-    parts = source if several and all(map(is_path, source)) else [source]
-    sources = [open_source(part, labels) for part in parts]
-    for note in dict.fromkeys(note for each in sources for note in each.warnings):
-        warn(note)
-    return sources
+def _answers(model: Model, source: Any, labels: Any, strict: bool = False) -> evaluation.Answers:
+    model.require_classes()
+    if source is None:
+        return evaluation.cross_validated(model)
+    items = [item for each in labelled(source, labels) for item in each.test or each.train]
+    return evaluation.answers_on(model, items, Reader(strict))

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from everlearn.classifier.calibration import UNKNOWN_THRESHOLD
-from everlearn.classifier.model import Model
+from everlearn.classifier.models.base import Model
+from everlearn.classifier.predicting import UNKNOWN_THRESHOLD
 from everlearn.core.engine import use_engine
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import replacing
@@ -36,14 +36,14 @@ def export(model: Model, path: Path) -> None:
         raise InputError("Export needs more packages: pip install onnx onnxruntime onnxscript")
     import onnx
 
-    scorer = copy.deepcopy(model.scorer()).cpu().eval()
-    size = model.recipe.size
+    scorer = copy.deepcopy(model.network()).cpu().eval()
+    size = model.spec.framing.size
     with use_engine("plain"), torch.no_grad():
-        graph = _trace(scorer, _test_images(2, size), model.recipe.kind.name)
+        graph = _trace(scorer, _test_images(2, size), model.spec.learner.name)
         _prepend_resize(graph, size)
         properties = {
             "format_version": str(FORMAT_VERSION),
-            "classes": json.dumps(model.classes),
+            "classes": json.dumps(model.index.classes),
             "unknown_threshold": str(UNKNOWN_THRESHOLD),
             "input_size": str(size),
         }

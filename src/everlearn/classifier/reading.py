@@ -1,21 +1,20 @@
-"""Items to digests and to batches of pixels, on other threads. Damaged images are set aside."""
+"""Items to digests and to batches of pixels, on other threads. It needs no torch."""
 
-import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
+from everlearn.core.log import warn
 from everlearn.core.progress import progress_bar
-from everlearn.core.text import printable
 from everlearn.data.images import BadImage
-from everlearn.data.sources import Item, find_images
+from everlearn.data.readers.in_memory import is_path
+from everlearn.data.sources import Item, Source, find_images, open_source
 
 DIGEST_BYTES = 16
 
@@ -24,81 +23,123 @@ _THREADS = min(8, os.cpu_count() or 1)
 _READ_AHEAD = 64
 
 T = TypeVar("T")
+Box = tuple[float, ...]
+"""Left, top, right and bottom: fractions of the image if none is above 1, otherwise pixels."""
+Progress = Callable[[int, int], object]
+"""Is told how many images are done, and how many there are."""
 
 
-def warn(message: str) -> None:
-    logging.getLogger("everlearn").warning("%s", printable(message))
+@dataclass(frozen=True)
+class Framing:
+    """How an image becomes the square that a model reads."""
+
+    size: int
+    crop: Box | None = None
+
+    def region(self, item: Item, at_least: int | None = None) -> Image.Image:
+        if self.crop is None:
+            return item.open(at_least)
+        image = item.open()
+        left, top, right, bottom = box = self.box(*image.size)
+        if not (left < right <= image.width and top < bottom <= image.height):
+            raise BadImage(
+                f"{item.name}: the model's crop, {list(self.crop)}, does not fit an image of "
+                f"{image.width} x {image.height} pixels"
+            )
+        return image.crop(box)
+
+    def box(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """The region in pixels."""
+        crop = self.crop or (0, 0, 1, 1)
+        sides = (width, height) * 2 if max(crop) <= 1 else (1,) * 4
+        left, top, right, bottom = (round(e * side) for e, side in zip(crop, sides, strict=True))
+        return left, top, right, bottom
+
+    def pixels(self, item: Item) -> np.ndarray:
+        """uint8 (3, size, size), squeezed by the resize that an exported model also does."""
+        image = self.region(item, at_least=2 * self.size)
+        square = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return np.asarray(square).transpose(2, 0, 1)
 
 
-class Skipped:
-    """Names each image that cannot be read, or stops at the first if `strict`."""
+class Reader:
+    """Names and skips each image that cannot be read, or stops at the first if `strict`."""
 
-    def __init__(self, strict: bool = False) -> None:
-        self.strict = strict
-        self.items: set[Item] = set()
-        self.reasons: list[str] = []
+    def __init__(self, strict: bool = False, progress: Progress | None = None) -> None:
+        self.strict, self.progress = strict, progress
+        self.skipped: dict[Item, str] = {}
 
-    def add(self, item: Item, error: BadImage) -> None:
+    @property
+    def reasons(self) -> list[str]:
+        return list(self.skipped.values())
+
+    def digests(self, items: Sequence[Item]) -> list[tuple[bytes, Item]]:
+        found = self.each(items, lambda item: item.digest()[:DIGEST_BYTES], "Reading")
+        return [(digest, items[row]) for row, digest in found]
+
+    def batches(
+        self, items: Sequence[Item], framing: Framing, title: str, device: str = "cpu"
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Positions in `items`, and those images as uint8 (N, 3, size, size)."""
+        at_once = min(64, max(1, _PIXELS_AT_ONCE // framing.size**2))
+        at_once *= 1 if device == "cpu" else 8  # a CPU is fastest with what fits in its cache
+        batch: dict[int, np.ndarray] = {}
+        for row, image in self.each(items, framing.pixels, title):
+            batch[row] = image
+            if len(batch) == at_once:
+                yield list(batch), np.ascontiguousarray(list(batch.values()))
+                batch = {}
+                self.report(row + 1, len(items))
+        if batch:
+            yield list(batch), np.ascontiguousarray(list(batch.values()))
+        self.report(len(items), len(items))
+
+    def each(
+        self, items: Sequence[Item], read: Callable[[Item], T], title: str
+    ) -> Iterator[tuple[int, T]]:
+        """Reading runs only a little ahead, or decoded images would pile up before the encoder."""
+        pool = ThreadPoolExecutor(_THREADS)
+        ahead = deque(pool.submit(read, item) for item in items[:_READ_AHEAD])
+        try:
+            with progress_bar(title, len(items)) as update:
+                for row in range(len(items)):
+                    if row + _READ_AHEAD < len(items):
+                        ahead.append(pool.submit(read, items[row + _READ_AHEAD]))
+                    try:
+                        value = ahead.popleft().result()
+                    except BadImage as error:
+                        self._skip(items[row], error)
+                    else:
+                        yield row, value
+                    update(advance=1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def report(self, done: int, total: int) -> None:
+        if self.progress is not None and total:
+            self.progress(done, total)
+
+    def _skip(self, item: Item, error: BadImage) -> None:
         if self.strict:
             raise error
-        self.items.add(item)
-        self.reasons.append(str(error))
+        self.skipped[item] = str(error)
         warn(f"Skipped {error}")
 
 
-def unlabelled(images: Any) -> list[Item]:
+def labelled(source: Any, labels: Any, **options: Any) -> list[Source]:
+    """One source, a list of paths to sources, or images with `labels`."""
+    several = labels is None and isinstance(source, list | tuple) and source
+    parts = source if several and all(map(is_path, source)) else [source]
+    sources = [open_source(part, labels, **options) for part in parts]
+    for note in dict.fromkeys(note for each in sources for note in each.warnings):
+        warn(note)
+    return sources
+
+
+def unlabelled(images: Any, **options: Any) -> list[Item]:
     """The images in files, folders, archives, lists and Python data, whatever their labels."""
     notes: list[str] = []
-    items = find_images(images, notes)
+    items = find_images(images, notes, **options)
     for note in notes:
         warn(note)
     return items
-
-
-def digests(items: Sequence[Item], skipped: Skipped) -> list[tuple[bytes, Item]]:
-    found = _each(items, lambda item: item.digest()[:DIGEST_BYTES], skipped, "Reading")
-    return [(digest, items[index]) for index, digest in found]
-
-
-def pixel_batches(
-    items: Sequence[Item], size: int, skipped: Skipped, title: str
-) -> Iterator[tuple[list[int], Tensor]]:
-    """Positions in `items`, and those images as uint8 (N, 3, size, size)."""
-    at_once = min(64, max(1, _PIXELS_AT_ONCE // size**2))
-    rows: list[int] = []
-    images: list[Tensor] = []
-    for row, image in _each(items, lambda item: pixels(item, size), skipped, title):
-        rows.append(row)
-        images.append(image)
-        if len(rows) == at_once:
-            yield rows, torch.stack(images)
-            rows, images = [], []
-    if rows:
-        yield rows, torch.stack(images)
-
-
-def pixels(item: Item, size: int) -> Tensor:
-    """The whole image, squeezed into a square by the resize that an exported model also does."""
-    image = item.open(at_least=2 * size).resize((size, size), Image.Resampling.BICUBIC)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-
-
-def _each(
-    items: Sequence[Item], read: Callable[[Item], T], skipped: Skipped, title: str
-) -> Iterator[tuple[int, T]]:
-    pool = ThreadPoolExecutor(_THREADS)
-    ahead: deque[Future[T]] = deque(pool.submit(read, item) for item in items[:_READ_AHEAD])
-    try:
-        with progress_bar(title, len(items)) as update:
-            for index in range(len(items)):
-                if index + _READ_AHEAD < len(items):
-                    ahead.append(pool.submit(read, items[index + _READ_AHEAD]))
-                try:
-                    value = ahead.popleft().result()
-                except BadImage as error:
-                    skipped.add(items[index], error)
-                else:
-                    yield index, value
-                update(advance=1)
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,9 +1,40 @@
 """What a classifier's calls return. `dataclasses.asdict` gives the command line's JSON."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A taught image, under one label."""
+
+    id: str
+    path: str | None
+    """None if the model keeps no names."""
+    label: str
+    lesson: int | None
+    """The lesson that brought it. None for an image from a file of format 1."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    lesson: int
+    """Its number, which is never used again."""
+    time: str
+    """ISO 8601, in UTC."""
+    note: str | None
+    classes: dict[str, int]
+    """How many of the model's images it brought to each class."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    id: str
+    path: str | None
+    label: str
+    suggested: str
+    """The likeliest other class."""
+    score: float
+    """From 0 to 1. Above 0.5, the label is more likely wrong than right."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +48,10 @@ class Learned:
     """A message for each image that now has several labels."""
     skipped: list[str]
     """A message for each image that could not be read."""
+    lesson: int | None = None
+    """The lesson's number. None for a fixed-size model, which keeps no history."""
+    suspects: list[Suspect] = field(default_factory=list)
+    """New images that look mislabelled."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +65,7 @@ class Prediction:
     path: str
     """The file, or "image N" for the Nth image given in memory, from 0."""
     label: str | None
-    """The best class, or None for an unknown image."""
+    """The best class, or None if the image is unknown or below the tuned confidence."""
     confidence: float
     """The probability of the best class, given that the image belongs to one."""
     familiarity: float
@@ -55,6 +90,14 @@ class Confusion:
 
 
 @dataclass(frozen=True)
+class Mistake:
+    path: str | None
+    label: str
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Evaluation:
     accuracy: float
     """Percent, by the best class, whether or not an image is unknown."""
@@ -65,34 +108,47 @@ class Evaluation:
     confusions: list[Confusion]
     """Commonest first."""
     skipped: list[str]
+    interval: tuple[float, float] = (0, 100)
+    """The accuracy's 95% confidence interval."""
+    needs_images: list[str] = field(default_factory=list)
+    """The classes that more images would help most, worst first."""
+    mistakes: list[Mistake] = field(default_factory=list)
+    """Most confident first."""
+    assumption: str | None = None
+    """What a cross-validated estimate takes for granted. None when a source was scored."""
 
-    @classmethod
-    def of(
-        cls,
-        labels: Sequence[str],
-        predictions: Sequence[Prediction],
-        taught: Sequence[str],
-        skipped: list[str],
-    ) -> Self:
-        pairs = Counter(zip(labels, (each.top[0].label for each in predictions), strict=True))
-        unknown: Counter[str] = Counter()
-        gaps = [0.0] * 10
-        for label, each in zip(labels, predictions, strict=True):
-            unknown[label] += each.label is None
-            right = each.top[0].label == label
-            gaps[min(int(10 * each.confidence), 9)] += each.confidence - right
-        classes = {
-            name: ClassScore(
-                n, 100 * pairs[name, name] / n, 100 * unknown[name] / n, name in taught
-            )
-            for name, n in sorted(Counter(labels).items())
-        }
-        ranked = sorted(pairs.items(), key=lambda entry: (-entry[1], entry[0]))
-        return cls(
-            accuracy=100 * sum(pairs[name, name] for name in classes) / len(labels),
-            images=len(labels),
-            calibration_error=100 * sum(map(abs, gaps)) / len(labels),
-            classes=classes,
-            confusions=[Confusion(*pair, n) for pair, n in ranked if pair[0] != pair[1]],
-            skipped=skipped,
-        )
+
+@dataclass(frozen=True)
+class Tradeoff:
+    threshold: float
+    precision: float
+    """The share of the answered images that are right, from 0 to 1."""
+    coverage: float
+    """The share of the images that are answered."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    precision: float
+    """What was asked for."""
+    threshold: float | None
+    """The confidence that an answer needs. None if the images cannot support the request."""
+    reached: float | None
+    """The precision measured at that threshold."""
+    coverage: float
+    curve: list[Tradeoff]
+
+
+@dataclass(frozen=True)
+class Group:
+    paths: list[str]
+    """The most typical first."""
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    id: str
+    path: str | None
+    label: str
+    similarity: float
+    """A cosine, over the views as they are weighted."""

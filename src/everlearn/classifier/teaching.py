@@ -1,47 +1,62 @@
-"""One sitting: sort new images from repeated ones, learn them, and report what is doubtful."""
+"""One lesson: tell new images from repeated ones, learn them, and report what is doubtful."""
 
+import io
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from everlearn.classifier.encoding import Journal
-from everlearn.classifier.model import Example, Model
-from everlearn.classifier.reading import Skipped, digests, pixel_batches, warn
+from everlearn.classifier.index import Index, Key, Row
+from everlearn.classifier.journal import Journal
+from everlearn.classifier.models.base import Model
+from everlearn.classifier.reading import Reader
 from everlearn.classifier.results import Learned
+from everlearn.classifier.upkeep.audit import suspects_among_last
 from everlearn.core.errors import InputError
+from everlearn.core.log import warn
 from everlearn.data.items import some
 from everlearn.data.sources import Item
 
+THUMBNAIL_PIXELS = 96
 
-def teach(model: Model, items: Sequence[Item], strict: bool, journal: Journal) -> Learned:
-    skipped, known, old_classes = Skipped(strict), set(model.examples()), list(model.classes)
-    offered = [((digest, item.label), item) for digest, item in digests(items, skipped)]
-    lessons: dict[Example, Item] = {}
-    for example, item in offered:
-        if example not in known:
-            lessons.setdefault(example, item)
-    added = model.learn(lessons, skipped, journal) if lessons else []
-    known.update(added)
+
+def teach(
+    model: Model,
+    items: Sequence[Item],
+    reader: Reader,
+    note: str | None = None,
+    journal: Journal | None = None,
+    ray: str | None = None,
+) -> tuple[Model, Learned]:
+    offered = [((digest, item.label), item) for digest, item in reader.digests(items)]
+    distinct: dict[Key, Item] = {}
+    for key, item in offered:
+        distinct.setdefault(key, item)
+    known = model.index.positions
+    new = {key: item for key, item in distinct.items() if key not in known}
+    prepared = model.prepare(new, reader, journal, ray)
+    usable = {key: item for key, item in distinct.items() if key in known or key in prepared}
     # Of several files with the same bytes, such as empty ones, only one may have been tried.
-    untried = [item for key, item in offered if key not in known and item not in skipped.items]
-    for _ in pixel_batches(untried, model.recipe.size, skipped, "Decoding"):
-        pass
-    usable = sum(example in known for example, _ in offered)
+    untried = [item for key, item in offered if key not in usable and item not in reader.skipped]
+    list(reader.each(untried, model.spec.framing.pixels, "Decoding"))
     if not usable:
         raise InputError("None of the images could be read, so nothing was learned.")
 
-    disputed = several_labels(known)
-    names = {digest: item.name for (digest, _), item in offered if digest in disputed}
-    conflicts = [
-        f"{name} is the same image under several labels: {', '.join(disputed[digest])}."
-        for digest, name in names.items()
-    ]
-    for conflict in conflicts:
-        warn(f"{conflict} It counts for each.")
-    new_classes = model.classes[len(old_classes) :]
-    warn_of_lookalikes(model.classes, new_classes)
-    return Learned(len(added), usable - len(added), new_classes, conflicts, skipped.reasons)
+    taught = model.taught(Index.of_lesson(_rows(model, usable, prepared), note), prepared)
+
+    new_classes = list(taught.index.classes[len(model.index.classes) :])
+    warn_of_lookalikes(taught.index.classes, new_classes)
+    if note and model.spec.classifier.fixed_size:
+        warn("A fixed-size model keeps no history, so the note is not stored.")
+    return taught, Learned(
+        added=len(prepared),
+        repeated=sum(key in usable for key, _ in offered) - len(prepared),
+        new_classes=new_classes,
+        conflicts=_conflicts(known, usable),
+        skipped=reader.reasons,
+        lesson=taught.index.lessons[-1].number if taught.index.lessons else None,
+        suspects=suspects_among_last(taught, len(prepared)),
+    )
 
 
 def warn_of_lookalikes(classes: Iterable[str], new: Iterable[str]) -> None:
@@ -56,8 +71,43 @@ def warn_of_lookalikes(classes: Iterable[str], new: Iterable[str]) -> None:
         warn(f"These classes are separate, though their names look alike: {some(groups)}.")
 
 
-def several_labels(examples: Iterable[Example]) -> dict[bytes, list[str]]:
+def several_labels(keys: Iterable[Key]) -> dict[bytes, list[str]]:
     labels = defaultdict(list)
-    for digest, name in examples:
+    for digest, name in keys:
         labels[digest].append(name)
     return {digest: sorted(names) for digest, names in labels.items() if len(names) > 1}
+
+
+def _rows(model: Model, items: Mapping[Key, Item], new: Iterable[Key]) -> list[Row]:
+    options, keys = model.spec.classifier, list(new)
+    pictures = {}
+    if options.thumbnails and not options.fixed_size:
+        found = Reader().each(
+            [items[key] for key in keys], lambda e: _thumbnail(model, e), "Saving"
+        )
+        pictures = {keys[row]: picture for row, picture in found}
+    return [
+        Row(*key, name=item.name if options.keep_names else None, thumbnail=pictures.get(key, b""))
+        for key, item in items.items()
+    ]
+
+
+def _thumbnail(model: Model, item: Item) -> bytes:
+    image, jpeg = model.spec.framing.region(item, THUMBNAIL_PIXELS).copy(), io.BytesIO()
+    image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
+    image.info = {}  # or the original's comment would be copied
+    image.save(jpeg, "JPEG", quality=75)
+    return jpeg.getvalue()
+
+
+def _conflicts(known: Iterable[Key], offered: Mapping[Key, Item]) -> list[str]:
+    names = {digest: item.name for (digest, _), item in offered.items()}
+    disputed = several_labels({*offered, *(key for key in known if key[0] in names)})
+    conflicts = [
+        f"{name} is the same image under several labels: {', '.join(disputed[digest])}."
+        for digest, name in names.items()
+        if digest in disputed
+    ]
+    for conflict in conflicts:
+        warn(f"{conflict} It counts for each.")
+    return conflicts

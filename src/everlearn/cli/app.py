@@ -6,21 +6,28 @@ import typer
 from typer.core import TyperCommand
 
 import everlearn
+from everlearn.cli.audit import audit
 from everlearn.cli.cache import cache
 from everlearn.cli.demo import demo
+from everlearn.cli.discover import discover
 from everlearn.cli.evaluate import evaluate
+from everlearn.cli.explain import explain
 from everlearn.cli.export import export
 from everlearn.cli.forget import forget
+from everlearn.cli.history import history
 from everlearn.cli.info import info
 from everlearn.cli.learn import learn
 from everlearn.cli.merge import merge
 from everlearn.cli.methods import methods
 from everlearn.cli.predict import predict
 from everlearn.cli.presets import presets
+from everlearn.cli.relabel import relabel
 from everlearn.cli.rename import rename
 from everlearn.cli.report import report
 from everlearn.cli.run import run
 from everlearn.cli.sweep import sweep
+from everlearn.cli.tune import tune
+from everlearn.cli.undo import undo
 
 
 class _Command(TyperCommand):
@@ -70,6 +77,13 @@ app.command()(presets)
 app.command()(learn)
 app.command()(predict)
 app.command()(evaluate)
+app.command()(audit)
+app.command()(tune)
+app.command()(discover)
+app.command()(explain)
+app.command()(history)
+app.command()(undo)
+app.command()(relabel)
 app.command()(forget)
 app.command()(rename)
 app.command()(merge)

@@ -1,41 +1,48 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from everlearn.cli.model_options import (
     Device,
     ModelFile,
     Relocation,
     Strict,
-    classifier_type,
     counted,
+    load,
 )
-from everlearn.cli.options import AsJson, parse_assignments, print_json
+from everlearn.cli.options import AsJson, print_json
 
 _CONFUSIONS_SHOWN = 10
+_SOURCE = "Labelled images, or their test split. Without any, the taught ones are cross-validated."
 
 
 def evaluate(
     model: ModelFile,
-    source: Annotated[
-        str, Argument(metavar="SOURCE", help="Labelled images; their test split if they have one.")
-    ],
+    source: Annotated[str | None, Argument(metavar="[SOURCE]", help=_SOURCE)] = None,
     as_json: AsJson = False,
+    mistakes: Annotated[
+        bool, Option("--mistakes", help="List the images that were wrong.")
+    ] = False,
     strict: Strict = False,
     device: Device = "auto",
     assignments: Relocation = None,
 ) -> None:
     """Show a model's accuracy for each class, and its commonest confusions."""
-    from everlearn.reports.terminal import print_table
+    from everlearn.data.items import some
+    from everlearn.reports.terminal import print_table, print_text
 
-    settings = parse_assignments(assignments)
-    classifier = classifier_type().load(model, settings=settings, device=device)
-    result = classifier.evaluate(source, strict=strict)
+    result = load(model, assignments, device).evaluate(source, strict=strict)
     if as_json:
         print_json(asdict(result))
         return
-    print(f"Accuracy {result.accuracy:.1f}% on {counted(result.images, 'image')}.")
+    low, high = result.interval
+    print(
+        f"{'Accuracy' if source else 'Estimated accuracy'} {result.accuracy:.1f}% on "
+        f"{counted(result.images, 'image')}. The 95% interval is {low:.1f}% to {high:.1f}%."
+    )
+    if result.assumption:
+        print_text(result.assumption)
     print(f"Confidence is off by {result.calibration_error:.1f} points on average.\n")
     rows = [
         (name, f"{score.images:,}", f"{score.accuracy:.1f}%", f"{score.unknown:.1f}%")
@@ -46,3 +53,12 @@ def evaluate(
         print()
         pairs = [(each.label, each.predicted, f"{each.images:,}") for each in confusions]
         print_table(("Class", "Taken for", "Images"), pairs, numbers_from=2)
+    if mistakes and result.mistakes:
+        print()
+        wrong = [
+            (e.path or "", e.label, e.predicted, f"{e.confidence:.0%}") for e in result.mistakes
+        ]
+        print_table(("Image", "Class", "Taken for", "Confidence"), wrong, numbers_from=3)
+    if result.needs_images:
+        print()
+        print_text(f"More images would help most in: {some(result.needs_images)}.")

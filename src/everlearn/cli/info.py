@@ -1,12 +1,12 @@
-from everlearn.cli.model_options import ModelFile, classifier_type, print_outcome
+from everlearn.cli.model_options import ModelFile, load, print_outcome
 from everlearn.cli.options import AsJson, print_json
 
 
 def info(model: ModelFile, as_json: AsJson = False) -> None:
-    """Show a model's method, encoder and classes."""
+    """Show a model's method, encoder, views and classes."""
     from everlearn.reports.terminal import print_table
 
-    classifier = classifier_type().load(model, device="cpu")
+    classifier = load(model)
     facts = classifier.info()
     if as_json:
         print_json(facts)
@@ -14,7 +14,18 @@ def info(model: ModelFile, as_json: AsJson = False) -> None:
     settings = facts["settings"]
     method = facts["method"] + (" (fixed size)" if settings["classifier.fixed_size"] else "")
     reads = f"{facts['encoder'] or 'no encoder'} at {settings['data.size']} px"
-    print_outcome(f"Method {method}, with {reads}.", model, classifier)
+    print_outcome(f"Method {method}, with {reads}{', in int8' * facts['fast']}.", model, classifier)
+    if len(facts["views"]) > 1:
+        print(
+            "Views:", ", ".join(f"{name} {weight:.0%}" for name, weight in facts["views"].items())
+        )
+    if crop := settings["data.crop"]:
+        print("Crop (left, top, right, bottom):", ", ".join(f"{edge:g}" for edge in crop))
+    if precision := facts["precision"]:
+        print(
+            f"Tuned for a precision of {100 * precision:g}%: an answer needs a confidence of "
+            f"{facts['confidence_threshold']:.1%}."
+        )
     print()
     rows = [(name, f"{count:,}") for name, count in sorted(facts["classes"].items())]
     print_table(("Class", "Images"), rows, numbers_from=1)

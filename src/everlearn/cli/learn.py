@@ -4,6 +4,7 @@ from typer import Argument, Option
 
 from everlearn.cli.model_options import (
     Device,
+    Fps,
     ModelFile,
     Strict,
     classifier_type,
@@ -13,7 +14,7 @@ from everlearn.cli.model_options import (
 from everlearn.cli.options import Assignments, Cluster, parse_assignments
 from everlearn.core.folders import user_path
 
-_SOURCES = "Class folders, an archive of them, parquet, or a CSV list of path and label."
+_SOURCES = "Class folders of images or videos, an archive, parquet, or a CSV list with labels."
 _METHODS = "slda (the default), ridge, mufan, or another that needs no task at test time."
 
 
@@ -27,6 +28,11 @@ def learn(
     label: Annotated[
         str | None, Option(metavar="NAME", help="Put every image in this class.")
     ] = None,
+    fast: Annotated[
+        bool, Option("--fast", help="For a new model: smaller images and an int8 encoder.")
+    ] = False,
+    note: Annotated[str | None, Option(metavar="TEXT", help="Shown by history.")] = None,
+    fps: Fps = None,
     strict: Strict = False,
     ray: Cluster = None,
     device: Device = "auto",
@@ -36,10 +42,12 @@ def learn(
     from everlearn.data.items import some
 
     settings = parse_assignments(assignments)
-    editing = classifier_type().editing(model, method, encoder, settings=settings, device=device)
+    editing = classifier_type().editing(
+        model, method, encoder, settings=settings, device=device, fast=fast
+    )
     with editing as classifier:
         is_new = not user_path(model).exists()  # said aloud, because its name may be a typo
-        learned = classifier.learn(sources, label, strict=strict, ray=ray)
+        learned = classifier.learn(sources, label, strict=strict, ray=ray, note=note, fps=fps)
     parts = [f"Learned {counted(learned.added, 'image')}"]
     if names := learned.new_classes:
         parts += [f"added {counted(len(names), 'class')} ({some(names)})"]

@@ -13,12 +13,12 @@ def merge(
     models: Annotated[list[Path], Argument(metavar="MODEL")],
 ) -> None:
     """Make the model that saw the images of all these models."""
-    from everlearn.classifier.model_file import locked
+    from everlearn.classifier.model_file import ModelFile
 
     kind = classifier_type()
     out = user_path(out)
     distinct = {user_path(path).resolve(): path for path in models}
-    with locked(out):
+    with ModelFile(out).locked():
         if out.exists() and out.resolve() not in distinct:
             raise InputError(
                 f"{out} exists, and merging would replace it. "

@@ -1,9 +1,14 @@
 """What the commands that work on a model file share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+from everlearn.cli.options import parse_assignments
+from everlearn.core.log import warn
 
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier
@@ -11,6 +16,12 @@ if TYPE_CHECKING:
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="The model's safetensors file.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or mps.")]
 Strict = Annotated[bool, Option("--strict", help="Stop at a damaged image instead of skipping it.")]
+Fps = Annotated[
+    float | None, Option(metavar="N", help="Frames to read from each second of a video.")
+]
+OnlyLabel = Annotated[
+    str | None, Option("--label", metavar="NAME", help="Only where the image has this label.")
+]
 Relocation = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="model.encoder_weights=FILE, if they have moved."),
@@ -24,6 +35,20 @@ def classifier_type() -> "type[Classifier]":
 
     keep_freed_memory()
     return Classifier
+
+
+def load(model: Path, assignments: list[str] | None = None, device: str = "cpu") -> "Classifier":
+    return classifier_type().load(model, settings=parse_assignments(assignments), device=device)
+
+
+@contextmanager
+def changing(model: Path) -> "Iterator[Classifier]":
+    """Edit a model that exists, and name the classes that the change leaves without images."""
+    with classifier_type().editing(model, device="cpu", create=False) as classifier:
+        before = classifier.classes
+        yield classifier
+    if emptied := [name for name in before if name not in classifier.classes]:
+        warn(f"These classes have no images left, and are gone: {', '.join(emptied)}.")
 
 
 def counted(number: int, noun: str) -> str:

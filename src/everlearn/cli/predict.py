@@ -1,19 +1,25 @@
-import csv
+import itertools
+import json
 import sys
+import textwrap
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import Device, ModelFile, Relocation, Strict, classifier_type
-from everlearn.cli.options import AsJson, parse_assignments, print_json
+from everlearn.cli.model_options import Device, Fps, ModelFile, Relocation, Strict, load
+from everlearn.cli.options import AsJson
 from everlearn.core.errors import InputError
-from everlearn.core.text import printable, spreadsheet_text
+from everlearn.core.log import warn
+from everlearn.core.text import printable
 
 if TYPE_CHECKING:
+    from everlearn.classifier.predicting import Predicts
     from everlearn.classifier.results import Prediction
 
-_PATHS = "Images, folders, archives or CSV lists of paths."
+_PATHS = "Images, videos, folders, archives or CSV lists. With -, paths come from standard input."
 _THRESHOLD = (
     "From 0 to 1: about what share of images of known classes may be called unknown. "
     "0.02 by default; 0 always names a class."
@@ -27,6 +33,11 @@ def predict(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     top: Annotated[int, Option(metavar="K", help="How many of the best classes to list.")] = 3,
     unknown_threshold: Annotated[float | None, Option(metavar="X", help=_THRESHOLD)] = None,
+    sort_into: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy each image to DIR/CLASS or DIR/unknown.")
+    ] = None,
+    move: Annotated[bool, Option("--move", help="With --sort-into: move, do not copy.")] = False,
+    fps: Fps = None,
     strict: Strict = False,
     device: Device = "auto",
     assignments: Relocation = None,
@@ -34,46 +45,63 @@ def predict(
     """Name the class of each image, or say that it is unknown."""
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
-    settings = parse_assignments(assignments)
-    classifier = classifier_type().load(model, settings=settings, device=device)
-    found = classifier.predict(paths, top=top, unknown_threshold=unknown_threshold, strict=strict)
-    if as_json:
-        print_json([asdict(prediction) for prediction in found])
-    elif as_csv:
-        _print_csv(found)
+    if "-" in paths and len(paths) > 1:
+        raise InputError("Give either paths, or - for standard input.")
+    classifier = load(model, assignments, device)
+    options: dict[str, Any] = {"top": top, "unknown_threshold": unknown_threshold, "fps": fps}
+    options |= {"strict": strict, "sort_into": sort_into, "move": move}
+    if paths == ["-"]:
+        found = _from_standard_input(classifier, options)
     else:
-        _print_table(found)
+        found = classifier.iter_predict(paths, **options)
+    # A mistake shows at the first answer, before anything is printed.
+    found = itertools.chain(list(itertools.islice(found, 1)), found)
+    if as_json:
+        _print_json(found)
+    elif as_csv:
+        from everlearn.data.prediction_csv import write_predictions
+
+        write_predictions(found, sys.stdout)
+    else:
+        _print_lines(found)
 
 
-def _print_csv(predictions: "list[Prediction]") -> None:
-    def cell(text: str) -> str:
-        return spreadsheet_text(printable(text) if sys.stdout.isatty() else text)
+def _from_standard_input(classifier: "Predicts", options: dict[str, Any]) -> "Iterator[Prediction]":
+    """A path a line, answered as it comes. One bad line does not end a pipe that runs for days."""
+    from everlearn.classifier.predicting import NothingRead
 
-    if not sys.stdout.isatty() and hasattr(sys.stdout, "reconfigure"):
-        # Windows would give a file its local code page, which lacks most of the world's names.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    ranks = range(1, len(predictions[0].top) + 1)
-    header = ["path", "label", "confidence", "familiarity"]
-    header += [name for rank in ranks for name in (f"top{rank}", f"top{rank}_confidence")]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(header)
-    for each in predictions:
-        row = [cell(each.path), cell(each.label or "")]
-        row += [f"{each.confidence:.4f}", f"{each.familiarity:.4f}"]
-        for guess in each.top:
-            row += [cell(guess.label), f"{guess.confidence:.4f}"]
-        writer.writerow(row)
+    list(classifier.iter_predict([], **options))  # refuses bad options
+    for line in sys.stdin:
+        try:
+            if path := line.rstrip("\r\n"):
+                yield from classifier.iter_predict(path, **options)
+        except NothingRead:  # the images have been named already
+            continue
+        except InputError as error:
+            if options["strict"]:
+                raise
+            warn(f"Skipped a line. {error}")
 
 
-def _print_table(predictions: "list[Prediction]") -> None:
-    from everlearn.reports.terminal import print_table
+def _print_json(predictions: "Iterator[Prediction]") -> None:
+    """One list, which is closed even if the command is interrupted."""
+    separator = "\n"
+    print("[", end="")
+    try:
+        for each in predictions:
+            entry = textwrap.indent(json.dumps(asdict(each), indent=2), "  ")
+            print(separator + entry, end="", flush=True)
+            separator = ",\n"
+    finally:
+        print("\n]")
 
-    rows = [
-        (
-            each.path,
-            each.label or "(unknown)",
-            ", ".join(f"{guess.label} {guess.confidence:.0%}" for guess in each.top),
-        )
-        for each in predictions
-    ]
-    print_table(("Image", "Label", "Best classes"), rows)
+
+def _print_lines(predictions: "Iterator[Prediction]") -> None:
+    """Columns widen when a longer name comes, since the later ones are not known yet."""
+    widths = [0, len("(unknown)")]
+    for number, each in enumerate(predictions):
+        best = ", ".join(f"{guess.label} {guess.confidence:.0%}" for guess in each.top)
+        row = [printable(cell) for cell in (each.path, each.label or "(unknown)", best)]
+        widths = [max(width, len(cell)) for width, cell in zip(widths, row, strict=False)]
+        for path, label, classes in [["Image", "Label", "Best classes"]] * (not number) + [row]:
+            print(f"{path:{widths[0]}}  {label:{widths[1]}}  {classes}", flush=True)

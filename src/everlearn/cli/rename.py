@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from everlearn.cli.model_options import ModelFile, classifier_type, print_outcome
 
@@ -9,8 +9,9 @@ def rename(
     model: ModelFile,
     old: Annotated[str, Argument(metavar="OLD")],
     new: Annotated[str, Argument(metavar="NEW")],
+    join: Annotated[bool, Option("--join", help="NEW is a class already: make them one.")] = False,
 ) -> None:
-    """Give a class another name."""
+    """Give a class another name, or join two classes."""
     with classifier_type().editing(model, device="cpu", create=False) as classifier:
-        classifier.rename(old, new)
+        classifier.rename(old, new, join=join)
     print_outcome(f"Renamed {old} to {new}.", model, classifier)

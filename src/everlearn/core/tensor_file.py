@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,18 +21,24 @@ _KEY = "everlearn"
 
 def save(
     path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any], kind: str, version: int
-) -> None:
-    """Replace `path` atomically."""
-    # Copies, because safetensors refuses tensors that share memory.
-    plain = {
-        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in tensors.items()
-    }
+) -> int:
+    """Replace `path` atomically, and return its checksum."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    owners = Counter(tensor.untyped_storage().data_ptr() for tensor in plain.values())
+    for name, tensor in plain.items():
+        storage = tensor.untyped_storage()
+        if owners[storage.data_ptr()] > 1 or storage.nbytes() != tensor.nbytes:
+            plain[name] = tensor.clone()  # safetensors refuses tensors that share memory
     # Through JSON once, so that the checksum is of what a reader will get back.
     stamped = json.loads(json.dumps({**metadata, "kind": kind, "format_version": version}))
-    header = json.dumps({**stamped, "checksum": _checksum(plain, stamped)}, allow_nan=False)
+    checksum = _checksum(plain, stamped)
+    header = json.dumps({**stamped, "checksum": checksum}, allow_nan=False)
     with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(plain, {_KEY: header}))
+        try:
+            scratch.write_bytes(safetensors.torch.save(plain, {_KEY: header}))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"Cannot write {path}: it would be past a limit ({error}).") from None
+    return checksum
 
 
 def load(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:

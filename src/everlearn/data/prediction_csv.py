@@ -1,7 +1,7 @@
 """Predictions as CSV that is safe in a spreadsheet, and that `learn` reads back unchanged."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from everlearn.core.text import printable
@@ -13,29 +13,35 @@ _NEEDS_APOSTROPHE = re.compile(r"'*[=+\-@#\s]")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
-def write_predictions(predictions: Iterable[Any], stream: IO[str]) -> int:
-    """Write each prediction as soon as it comes, and return how many there were."""
+def write_predictions(predictions: Iterable[Any], stream: IO[str]) -> None:
+    """Write each prediction as soon as it comes."""
+
+    def rows() -> Iterator[Sequence[object]]:
+        for number, each in enumerate(predictions):
+            if not number:
+                ranks = range(1, len(each.top) + 1)
+                yield HEADER + [f"top{rank}{end}" for rank in ranks for end in ("", "_confidence")]
+            guesses = [cell for guess in each.top for cell in (guess.label, guess.confidence)]
+            yield [each.path, each.label, each.confidence, each.familiarity, *guesses]
+
+    write_rows(rows(), stream)
+
+
+def write_rows(rows: Iterable[Sequence[object]], stream: IO[str]) -> None:
     on_terminal = stream.isatty()
     if not on_terminal and hasattr(stream, "reconfigure"):
         # Windows would use its local code page, and change the line ends inside names.
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
 
-    def text(value: str) -> str:
-        return _cell(printable(value) if on_terminal else value)
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:.4f}"
+        text = "" if value is None else str(value)
+        return _cell(printable(text) if on_terminal else text)
 
-    count = 0
-    for count, each in enumerate(predictions, 1):
-        if count == 1:
-            ranks = range(1, len(each.top) + 1)
-            tops = [name for rank in ranks for name in (f"top{rank}", f"top{rank}_confidence")]
-            stream.write(",".join(HEADER + tops) + "\n")
-        row = [text(each.path), text(each.label or "")]
-        row += [f"{each.confidence:.4f}", f"{each.familiarity:.4f}"]
-        for guess in each.top:
-            row += [text(guess.label), f"{guess.confidence:.4f}"]
-        stream.write(",".join(row) + "\n")
+    for row in rows:
+        stream.write(",".join(map(cell, row)) + "\n")
         stream.flush()
-    return count
 
 
 def is_header(headings: Sequence[str]) -> bool:

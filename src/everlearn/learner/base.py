@@ -47,6 +47,8 @@ class Learner(nn.Module):
     """Ask for all tasks shuffled together, instead of one after another."""
     needs_new_classes: ClassVar[bool] = False
     """Refuse streams in which a task adds no classes, or shows those of earlier tasks."""
+    closed_form: ClassVar[bool] = False
+    """Whether it is solved from sums over a frozen encoder, so that order cannot matter."""
 
     takes_backbone: ClassVar[bool] = True
     """False if the method needs an architecture of its own, so that `model.backbone` is refused."""

@@ -9,17 +9,20 @@ from torch.nn import functional as F
 
 from everlearn.core import flops
 from everlearn.core.seeding import generator
-from everlearn.learner.closed_form import ClosedFormLearner, SolvedHead
+from everlearn.learner.closed_form import ClosedFormLearner
 from everlearn.methods.registry import register
 from everlearn.nn.cached import is_recording
+from everlearn.nn.closed_form.head import Metric, SolvedHead
 
 
 class Regression(SolvedHead):
     projection: Tensor
 
-    def __init__(self, config: Any, width: int, seed: int) -> None:
-        super().__init__(config, width + config.features, seed)
-        draws = torch.randn(width, config.features, generator=generator(seed, "projection"))
+    def __init__(self, config: Any, width: int, seed: int, view: str = "summary") -> None:
+        # The state grows with the square of the features, so only one view gets random ones.
+        features = config.features if view == "summary" else 0
+        super().__init__(config, width + features, seed)
+        draws = torch.randn(width, features, generator=generator(seed, "projection"))
         self.register_buffer("projection", draws)
 
     def features(self, embeddings: Tensor) -> Tensor:
@@ -28,14 +31,16 @@ class Regression(SolvedHead):
         random = F.normalize((embeddings @ self.projection.to(embeddings)).relu(), dim=1)
         return torch.cat([embeddings, random * embeddings.norm(dim=1, keepdim=True)], dim=1)
 
-    def solve(self, counts: Tensor, means: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor]:
-        images, classes = counts.sum(), len(counts)
-        # The second moment of the features, had every class been equally common.
+    def metric(self, counts: Tensor, means: Tensor, scatter: Tensor) -> Metric:
+        """The second moment of the features, had every class been equally common."""
+        images, classes = float(counts.sum()), len(counts)
         moment = scatter / images + means.T @ means / classes
         penalty = self.config.penalty or len(self.projection) / images
         moment.diagonal().add_(penalty * moment.trace() / len(moment))
-        weight = torch.cholesky_solve(means.T / classes, torch.linalg.cholesky(moment)).T
-        return weight, torch.zeros_like(counts)
+        return Metric(moment, 1 / images, 1 / classes)
+
+    def score(self, inner: Tensor, norms: Tensor, counts: Tensor, noise: Tensor) -> Tensor:
+        return inner / counts.shape[-1]
 
 
 @register("ridge")

@@ -1,31 +1,30 @@
 """Hayes and Kanan, "Lifelong machine learning with deep streaming linear discriminant analysis"."""
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from everlearn.learner.closed_form import ClosedFormLearner, SolvedHead
+from everlearn.learner.closed_form import ClosedFormLearner
 from everlearn.methods.registry import register
+from everlearn.nn.closed_form.head import Metric, SolvedHead
 
 
 class Discriminant(SolvedHead):
-    def solve(self, counts: Tensor, means: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor]:
+    def metric(self, counts: Tensor, means: Tensor, scatter: Tensor) -> Metric:
+        """The covariance within classes, shrunk toward a sphere."""
         width = len(scatter)
         freedom = float(counts.sum()) - len(counts)
         # One imagined deviation keeps the variance positive when there are no real ones.
         variance = (scatter.trace() + 0.5 * means.square().sum(1).mean()) / (freedom + 1) / width
-        sphere = variance * torch.eye(width, dtype=scatter.dtype)
-        within = scatter / freedom if freedom else sphere
+        shrinkage = (self.config.shrinkage or width / (width + freedom)) if freedom else 1
+        share = (1 - shrinkage) / max(freedom, 1)
+        covariance = share * scatter
+        covariance.diagonal().add_(shrinkage * variance)
+        return Metric(covariance, share)
 
-        shrinkage = self.config.shrinkage or width / (width + freedom)
-        factor = torch.linalg.cholesky((1 - shrinkage) * within + shrinkage * sphere)
-        precision = torch.cholesky_inverse(factor)
-        weight = means @ precision
-        bias = -0.5 * (weight * means).sum(1)
+    def score(self, inner: Tensor, norms: Tensor, counts: Tensor, noise: Tensor) -> Tensor:
         if self.config.correct_rare:
-            # A mean of n images is itself off by this squared distance / n, on average.
-            bias += 0.5 * (precision * within).sum() / counts
-        return weight, bias
+            norms = norms - noise / counts  # what a mean of so few images is off by, on average
+        return inner - 0.5 * norms
 
 
 @register("slda")

@@ -46,26 +46,35 @@ class ViewEmbedder(Embedder):
         return {name: widths[name] for name in names}
 
     def _names(self) -> list[View]:
-        possible = VIEWS if self._stages() else ("summary", "edges")
+        possible = VIEWS if self.shows_maps else ("summary", "edges")
         return [name for name in possible if name in self.asked]
 
-    def _stages(self) -> int:
-        shows_maps = hasattr(self.network, "forward_intermediates")
-        return len(getattr(self.network, "feature_info", [])) if shows_maps else 0
+    @property
+    def shows_maps(self) -> bool:
+        return all(
+            hasattr(self.network, name) for name in ("forward_intermediates", "feature_info")
+        )
+
+    def _taps(self) -> list[int]:
+        return [math.ceil(share * len(self.network.feature_info)) for share in (0.25, 0.5, 0.75)]
 
     def _parts(self, x: Tensor) -> list[Tensor]:
         names = self._names()
         if names == ["summary"]:
             return super()._parts(x)
-        if not self._stages():
+        if not self.shows_maps:
             return [*(super()._parts(x) if "summary" in names else []), edges(x)]
-        taps = [math.ceil(share * self._stages()) for share in (0.25, 0.5, 0.75)]
-        depths = sorted({*taps, *self.depths})
-        last, found = self.network.forward_intermediates(
-            x, indices=[depth - 1 for depth in depths], norm=True
-        )
-        maps = dict(zip(depths, found, strict=True))
-        shallow, middle, deep = (maps[depth] for depth in taps)
+        return self.parts_from(x, *self.maps(x))
+
+    def maps(self, x: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        """The network's last features, and the maps that the views read, by depth."""
+        depths = sorted({*self._taps(), *self.depths})
+        indices = [depth - 1 for depth in depths]
+        last, maps = self.network.forward_intermediates(x, indices=indices, norm=True)
+        return last, dict(zip(depths, maps, strict=True))
+
+    def parts_from(self, x: Tensor, last: Tensor, maps: dict[int, Tensor]) -> list[Tensor]:
+        shallow, middle, deep = (maps[depth] for depth in self._taps())
         pooled = [maps[depth].mean((2, 3)) for depth in self.depths]
         parts = {
             "summary": lambda: [self.network.forward_head(last, pre_logits=True), *pooled],
@@ -74,7 +83,7 @@ class ViewEmbedder(Embedder):
             "layout": lambda: [layout(middle, deep)],
             "edges": lambda: [edges(x)],
         }
-        return [part for name in names for part in parts[name]()]
+        return [part for name in self._names() for part in parts[name]()]
 
 
 def texture(*maps: Tensor) -> Tensor:

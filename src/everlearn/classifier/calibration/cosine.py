@@ -1,21 +1,20 @@
-"""Scores to confidence and familiarity, fitted on images that the scorer had not seen."""
+"""One temperature, and familiarity by cosine: for trained models, and for a single view."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-UNKNOWN_THRESHOLD = 0.02
-
 _SCALES = 2 ** torch.arange(-24, 12.1, 0.5, dtype=torch.float64)
 _STEP = 0.02
 _LEVELS = _STEP * torch.arange(-10, 71, dtype=torch.float64)
 # Two imagined images, which decide alone until there are real ones to hold out.
-_PRIOR_CLOSENESS = 2 * (-0.5 * ((_LEVELS - 0.6) / 0.15) ** 2).softmax(0)
+_PRIOR_COSINES = 2 * (-0.5 * ((_LEVELS - 0.6) / 0.15) ** 2).softmax(0)
 _PRIOR_LIKENESS = 0.4
+_UNDER_ONE = 1 - 1e-6  # so that a threshold of 1 rejects every image
 
 
-class Calibration(nn.Module):
-    """Sums over held-out images, so that sittings and merged models can add theirs together."""
+class CosineCalibration(nn.Module):
+    """Sums over held-out images, so that lessons and merged models can add theirs together."""
 
     expected: Tensor
     scores: Tensor
@@ -30,7 +29,7 @@ class Calibration(nn.Module):
         # A histogram, because real classes have far more odd members than a normal curve allows.
         self.register_buffer("closeness", torch.zeros_like(_LEVELS))
 
-    def add_scores(self, logits: Tensor, labels: Tensor) -> None:
+    def add_scores(self, logits: Tensor, labels: Tensor, worth: float = 1) -> None:
         """A class that scores minus infinity was not in the running."""
         running = logits.isfinite()
         useful = running[torch.arange(len(labels)), labels] & (running.sum(1) > 1)
@@ -40,17 +39,15 @@ class Calibration(nn.Module):
         logits = logits - logits.amax(1, keepdim=True)
         plain = logits.where(running, 0)
         for index, scale in enumerate(_SCALES):
-            self.expected[index] += ((scale * logits).softmax(1) * plain).sum()
+            self.expected[index] += worth * ((scale * logits).softmax(1) * plain).sum()
         true = plain[torch.arange(len(labels)), labels]
         others = (plain.sum(1) - true) / (running.sum(1) - 1)
-        self.scores += torch.stack([torch.ones_like(true), true, others]).sum(1)
+        self.scores += worth * torch.stack([torch.ones_like(true), true, others]).sum(1)
 
-    def add_closeness(self, closeness: Tensor) -> None:
-        """A value is shared between its two nearest levels, so rounding cannot make it jump."""
-        values = closeness.double().clamp(_LEVELS[0], _LEVELS[-1])
-        self.closeness += (1 - (values[:, None] - _LEVELS).abs() / _STEP).relu().sum(0)
+    def add_cosines(self, cosines: Tensor, worth: float = 1) -> None:
+        self.closeness += worth * nearness(cosines, _LEVELS).sum(0)
 
-    def absorb(self, other: "Calibration") -> None:
+    def absorb(self, other: "CosineCalibration") -> None:
         for mine, theirs in zip(self.buffers(), other.buffers(), strict=True):
             mine += theirs
 
@@ -67,12 +64,12 @@ class Calibration(nn.Module):
         share = slope[above - 1] / (slope[above - 1] - slope[above])
         return float(_SCALES[above - 1].lerp(_SCALES[above], share))
 
-    def usual_closeness(self) -> Tensor:
+    def usual_cosines(self) -> Tensor:
         """The share of images at each level."""
-        return F.normalize(self.closeness + _PRIOR_CLOSENESS, p=1, dim=0)
+        return F.normalize(self.closeness + _PRIOR_COSINES, p=1, dim=0)
 
 
-class Judge(nn.Module):
+class Calibrator(nn.Module):
     """Gives probabilities, and the share of taught images that look less like their class."""
 
     prototypes: Tensor
@@ -89,25 +86,40 @@ class Judge(nn.Module):
     def forward(self, logits: Tensor, summaries: Tensor | None) -> tuple[Tensor, Tensor]:
         probabilities = (self.scale * logits).softmax(1).float()
         if summaries is None:
-            familiarity = probabilities.amax(1)
-        else:
-            lead = closeness(logits, summaries, self.prototypes)[:, None] - self.levels
-            familiarity = ((lead / _STEP).sigmoid() * self.usual).sum(1)
-        return probabilities, familiarity * (1 - 1e-6)  # so a threshold of 1 rejects all
+            return probabilities, probabilities.amax(1) * _UNDER_ONE
+        return probabilities, self.familiarity(cosine_with_best(logits, summaries, self.prototypes))
+
+    def familiarity(self, cosines: Tensor) -> Tensor:
+        return share_below(cosines, self.levels, self.usual, _STEP)
 
 
-def closeness(logits: Tensor, summaries: Tensor, prototypes: Tensor) -> Tensor:
+def nearness(values: Tensor, levels: Tensor) -> Tensor:
+    """A value is shared between its two nearest levels, so rounding cannot make it jump."""
+    values = values.double().clamp(levels[0], levels[-1])
+    return (1 - (values[:, None] - levels).abs() / (levels[1] - levels[0])).relu()
+
+
+def share_below(values: Tensor, levels: Tensor, shares: Tensor, blur: float) -> Tensor:
+    return (((values[:, None] - levels) / blur).sigmoid() * shares).sum(1) * _UNDER_ONE
+
+
+def cosine_with_best(logits: Tensor, summaries: Tensor, prototypes: Tensor) -> Tensor:
     """The cosine between each image and the class that it scores best for."""
     return (summaries * prototypes.to(summaries)[logits.argmax(1)]).sum(1)
 
 
-def prototypes_of(sums: Tensor, counts: Tensor) -> Tensor:
+def likeness_of(sums: Tensor, counts: Tensor) -> Tensor:
+    """The usual cosine between two images of one class."""
+    counts, several = counts.double().clamp(min=1), counts > 1
+    pair_cosines = ((sums.square().sum(1) - counts) / (counts * (counts - 1)))[several]
+    return ((pair_cosines.sum() + _PRIOR_LIKENESS) / (several.sum() + 1)).clamp(0.1, 1)
+
+
+def prototypes_of(sums: Tensor, counts: Tensor, likeness: Tensor | None = None) -> Tensor:
     """Each class's direction, from its sum of unit vectors.
 
     A mean of few images points a little aside, so it is lengthened by what that costs a cosine.
     """
-    counts, several = counts.double().clamp(min=1), counts > 1
-    pair_cosines = ((sums.square().sum(1) - counts) / (counts * (counts - 1)))[several]
-    likeness = ((pair_cosines.sum() + _PRIOR_LIKENESS) / (several.sum() + 1)).clamp(0.1, 1)
-    stretch = (1 + (1 - likeness) / (likeness * counts)).sqrt()
+    likeness = likeness_of(sums, counts) if likeness is None else likeness
+    stretch = (1 + (1 - likeness) / (likeness * counts.clamp(min=1))).sqrt()
     return F.normalize(sums, dim=1) * stretch[:, None]

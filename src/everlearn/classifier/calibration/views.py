@@ -1,0 +1,152 @@
+"""The calibration of several views: their weights, and familiarity from all of them."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from everlearn.classifier.calibration.cosine import (
+    Calibrator,
+    CosineCalibration,
+    nearness,
+    prototypes_of,
+    share_below,
+)
+from everlearn.nn.closed_form.head import SolvedHead
+from everlearn.nn.closed_form.held_out import noise_factor
+from everlearn.nn.closed_form.views import HeldOut, ViewHeads
+from everlearn.nn.closed_form.weighting import fit_views
+
+_LEVELS = 0.1 * torch.arange(-80, 51, dtype=torch.float64)
+_FEW_IMAGES = 4
+
+
+class ViewCalibration(nn.Module):
+    """An image is typical when its best logit is high, and it is near that class in each view."""
+
+    weights: Tensor
+    factors: Tensor
+    slopes: Tensor
+    offset: Tensor
+    histogram: Tensor
+
+    def __init__(self, views: int) -> None:
+        super().__init__()
+        sizes = {"weights": views, "factors": views, "slopes": views + 1, "offset": 1}
+        for name, size in (sizes | {"histogram": len(_LEVELS)}).items():
+            self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
+
+    @classmethod
+    def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut]) -> Self:
+        fitted = cls(len(heads.widths))
+        fitted.weights, fitted.factors = fit_views(heads, held_out)
+        if held_out:
+            signs = torch.cat([fitted._signs(each)[1] for each in held_out])
+            shares = torch.cat([each.shares for each in held_out])
+            fitted._fit_typicality(signs, shares)
+        return fitted
+
+    def judge(self, held_out: HeldOut) -> tuple[Tensor, Tensor]:
+        """Logits and familiarity."""
+        logits, signs = self._signs(held_out)
+        shares = F.normalize(self.histogram, p=1, dim=0)
+        return logits, share_below(signs @ self.slopes - self.offset, _LEVELS, shares, self.blur)
+
+    @property
+    def blur(self) -> float:
+        """Few held-out images say little about how far the odd ones stray."""
+        return 0.1 + 1 / (1 + float(self.histogram.sum())) ** 0.5
+
+    def _signs(self, held_out: HeldOut) -> tuple[Tensor, Tensor]:
+        logits = self.factors @ held_out.scores
+        best, label = logits.max(1)
+        distances = held_out.distances[torch.arange(len(label)), :, label]
+        return logits, _signs(best, distances)
+
+    def _fit_typicality(self, signs: Tensor, shares: Tensor) -> None:
+        """The standardised best logit, less the standardised weighted sum of log distances."""
+        weights = shares / shares.sum()
+        centred = signs - weights @ signs
+
+        def spread(values: Tensor) -> Tensor:
+            # The floor matters for a single class, and for a few images that happen to agree.
+            return (weights @ values.square() + 0.1 / shares.sum()).sqrt()
+
+        distance = self.weights / spread(centred[:, 1:])
+        distance /= spread(centred[:, 1:] @ distance)
+        slopes = torch.cat([1 / spread(centred[:, :1]), -distance])
+        self.slopes = slopes / spread(centred @ slopes)
+        self.offset = (weights @ signs @ self.slopes)[None]
+        self.histogram = shares @ nearness(centred @ self.slopes, _LEVELS)
+
+
+class ViewScorer(nn.Module):
+    """From embeddings to probabilities and familiarity in float32, which every runtime has."""
+
+    slopes: Tensor
+    levels: Tensor
+    shares: Tensor
+    noise: Tensor
+
+    def __init__(self, heads: ViewHeads, calibration: ViewCalibration, summary_width: int) -> None:
+        super().__init__()
+        self.widths, self.summary_width = list(heads.widths.values()), summary_width
+        pairs = zip(heads.widths, calibration.factors, strict=True)
+        self.views = nn.ModuleList(SolvedView(heads[view], factor) for view, factor in pairs)
+        # A cosine has a usual range in any field, so it decides until images can be held out.
+        self.prior_share = 1 / (1 + (float(calibration.histogram.sum()) / _FEW_IMAGES) ** 2)
+        shares = (1 - self.prior_share) * F.normalize(calibration.histogram, p=1, dim=0)
+        prototypes = prototypes_of(heads.first.sums[:, :summary_width], heads.first.counts)
+        self.prior = Calibrator(1, prototypes, CosineCalibration().usual_cosines())
+        self.offset, self.blur = float(calibration.offset), calibration.blur
+        self.register_buffer("slopes", calibration.slopes.float())
+        self.register_buffer("levels", _LEVELS.float())
+        self.register_buffer("shares", shares.float())
+        self.register_buffer("noise", noise_factor(heads.first.counts).float())
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        pairs = zip(self.views, embeddings.split(self.widths, 1), strict=True)
+        return torch.stack([view(columns) for view, columns in pairs]).sum(0)
+
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.logits(embeddings)
+        best, label = logits.max(1)
+        pairs = zip(self.views, embeddings.split(self.widths, 1), strict=True)
+        distances = torch.stack([view.distance(columns, label) for view, columns in pairs], 1)
+        signs = _signs(best, distances / self.noise[label, None])
+        typicality = (signs * self.slopes).sum(1) - self.offset
+        probabilities, prior = self.prior(logits, embeddings[:, : self.summary_width])
+        familiarity = share_below(typicality, self.levels, self.shares, self.blur)
+        return probabilities, familiarity + self.prior_share * prior
+
+
+class SolvedView(nn.Module):
+    """One head in float32, with its scores multiplied by `factor`."""
+
+    weight: Tensor
+    bias: Tensor
+    means: Tensor
+    precision: Tensor
+
+    def __init__(self, head: SolvedHead, factor: Tensor | float) -> None:
+        super().__init__()
+        self.head, solved = head, head.solve()
+        weight, bias = head.solution()
+        self.register_buffer("weight", (factor * weight).float())
+        self.register_buffer("bias", (factor * bias).float())
+        self.register_buffer("means", solved.means.float())
+        self.register_buffer("precision", solved.metric.inverse.float())
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return F.linear(self.head.features(embeddings), self.weight, self.bias)
+
+    def distance(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        residuals = self.head.features(embeddings) - self.means[labels]
+        return (residuals @ self.precision * residuals).sum(1)
+
+
+def _signs(best: Tensor, distances: Tensor) -> Tensor:
+    # The metric makes a usual squared distance some hundreds, so 1 only keeps 0 finite.
+    return torch.cat([best[:, None], (distances.relu() + 1).log()], 1)

@@ -1,0 +1,1 @@
+"""Looking after a classifier: how good it is, what is wrong in it, and what it lacks."""

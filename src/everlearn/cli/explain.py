@@ -1,0 +1,49 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from everlearn.cli.model_options import Device, ModelFile, Relocation, load
+from everlearn.cli.options import AsJson, print_json
+from everlearn.core.errors import InputError
+from everlearn.core.files import replacing
+from everlearn.core.folders import user_path
+
+
+def explain(
+    model: ModelFile,
+    image: Annotated[str, Argument(metavar="IMAGE")],
+    out: Annotated[
+        Path | None, Option(metavar="PNG", help="Draw the evidence on the image.")
+    ] = None,
+    label: Annotated[
+        str | None, Option(metavar="NAME", help="Show the evidence for this class, not the best.")
+    ] = None,
+    as_json: AsJson = False,
+    device: Device = "auto",
+    assignments: Relocation = None,
+) -> None:
+    """Show the taught images that are nearest to an image, and where its evidence lies."""
+    from everlearn.reports.terminal import print_table, print_text
+
+    if out is not None and out.suffix.lower() != ".png":
+        raise InputError(f"The picture's name must end in .png, unlike {out}.")
+    if out is not None and user_path(out).resolve() == user_path(image).resolve():
+        raise InputError(f"The picture would replace the image itself, {out}.")
+    result = load(model, assignments, device).explain(image, label=label)
+    if out is not None:
+        with replacing(user_path(out)) as scratch:
+            result.picture(image).save(scratch, "PNG")
+    if as_json:
+        print_json(asdict(result))
+        return
+    answer = result.prediction
+    best = ", ".join(f"{guess.label} {guess.confidence:.0%}" for guess in answer.top)
+    print_text(f"{answer.path} is {answer.label or 'unknown'} ({best}).")
+    if rows := [(e.id, e.path or "", e.label, f"{e.similarity:.2f}") for e in result.neighbours]:
+        print()
+        print_table(("Id", "Nearest taught image", "Label", "Similarity"), rows, numbers_from=3)
+    if out is not None:
+        print()
+        print_text(f"Wrote {out}, which shows the evidence for {result.label}.")

@@ -1,0 +1,76 @@
+"""How much each view counts, fitted by cross-entropy on held-out images."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from everlearn.nn.closed_form.views import HeldOut, ViewHeads
+
+_RIVALS = 32
+_MOST_STEPS = 200
+
+
+def fit_views(heads: ViewHeads, held_out: Sequence[HeldOut]) -> tuple[Tensor, Tensor]:
+    """The views' weights, which sum to 1, and the factors that turn their scores into logits."""
+    prior = torch.tensor([2.0 if view == "summary" else 1.0 for view in heads.widths]).double()
+    prior /= prior.sum()
+    if (heads.first.counts > 0).sum() < 2:
+        return prior, torch.ones_like(prior)
+    if held_out:
+        scores = torch.cat([each.scores for each in held_out])
+        labels = torch.cat([each.labels for each in held_out])
+        shares = torch.cat([each.shares for each in held_out])
+    else:  # each class is one image or one burst, so the taught means must serve
+        scores = scores_of_means(heads)
+        labels, shares = torch.arange(len(scores)), scores.new_ones(len(scores))
+    balance = shares / labels.bincount(shares)[labels]  # every class counts the same
+    balance *= shares.sum() / balance.sum()
+    spread = (balance @ scores.square().mean(2) / balance.sum()).sqrt().clamp(min=1e-9)
+    strengths = _minimise(scores / spread[:, None], labels, balance, prior)
+    return strengths / strengths.sum(), strengths / spread
+
+
+def scores_of_means(heads: ViewHeads) -> Tensor:
+    scores = []
+    for view in heads.widths:
+        head, solved = heads[view], heads[view].solve()
+        inner = solved.duals @ solved.means.T
+        each = head.score(inner, inner.diagonal(), solved.counts, solved.noise)
+        scores.append(each - each.mean(1, keepdim=True))
+    return torch.stack(scores, 1)
+
+
+def _minimise(scores: Tensor, labels: Tensor, balance: Tensor, prior: Tensor) -> Tensor:
+    """Newton's method on weight × inverse temperature, with a Dirichlet prior worth one image."""
+    count, _, classes = scores.shape
+    true = scores[torch.arange(count), :, labels]
+    # n right answers in a row do not prove that none can be wrong.
+    doubt = 1 / (balance.sum() + 2)
+    target = balance @ true * (1 - doubt * classes / (classes - 1))
+    if classes > _RIVALS:  # the other classes get next to no probability
+        fused = prior @ scores
+        fused[torch.arange(count), labels] = torch.inf
+        scores = scores.take_along_dim(fused.topk(_RIVALS).indices[:, None], 2)
+
+    def loss(strengths: Tensor) -> Tensor:
+        total = strengths.sum()
+        entropy = balance @ (strengths @ scores).logsumexp(1) - target @ strengths
+        # The last term keeps the temperature finite when no view is better than chance.
+        return entropy - prior @ (strengths / total).log() - 0.01 * total.log()
+
+    strengths = prior.clone()
+    for _ in range(_MOST_STEPS):
+        chances = (strengths @ scores).softmax(1)[:, None]
+        expected = (scores * chances).sum(2)
+        slope = balance @ expected - target - prior / strengths + 0.99 / strengths.sum()
+        deviations = (scores - expected[..., None]) * (balance[:, None, None] * chances).sqrt()
+        curvature = (deviations @ deviations.mT).sum(0) + (prior / strengths**2).diag()
+        step = torch.linalg.solve(curvature, slope)
+        step /= max(1.0, float((step / strengths).max()) / 0.9)  # stay positive
+        while loss(strengths - step) > loss(strengths) + 1e-9:
+            step /= 2
+        strengths -= step
+        if (step / strengths).abs().max() < 1e-7:
+            break
+    return strengths
