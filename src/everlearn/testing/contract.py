@@ -72,7 +72,7 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStre
             if task == TASKS - 1 and index == 1:
                 unbroken = _copy_state(learner)
             if index + 1 in checks:
-                passed = all(_accuracy(learner, stream, each, "check") == 1 for each in judged)
+                passed = all(_accuracy(learner, stream, each) == 1 for each in judged)
                 if passed and passed_before:
                     break
                 passed_before = passed
@@ -81,7 +81,7 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStre
         _end_task(learner, task)
         trained |= _changed_parts(before, _weights_by_part(learner, skip=trained))
         for each in judged:
-            if not (accuracy := _accuracy(learner, stream, each, "test")) >= PASS_MARK:
+            if not (accuracy := _accuracy(learner, stream, each)) >= PASS_MARK:
                 score = f"{accuracy:.0%} on easy task {each + 1}"
                 raise _breach(learner, f"it scores {score}, after {index + 1} batches of it")
     _check_evaluation(learner, stream, task=0)
@@ -156,15 +156,15 @@ def _logits(learner: Learner, batch: Batch) -> Tensor:
     return learner(batch.images, batch.task if learner.multi_head else None)
 
 
-def _accuracy(learner: Learner, stream: EasyStream, task: int, purpose: str) -> float:
+def _accuracy(learner: Learner, stream: EasyStream, task: int) -> float:
     """Only the task's own classes compete: how far they also beat old ones is a method's choice."""
-    batch = stream.held_out(task, purpose)
+    batch = stream.held_out(task)
     own = batch.labels.unique()
     return float((own[_logits(learner, batch)[:, own].argmax(1)] == batch.labels).float().mean())
 
 
 def _check_growth(learner: Learner, stream: EasyStream, task: int) -> None:
-    layout, old_classes, batch = stream.layout(task), learner.layout.classes, stream.held_out(0, "")
+    layout, old_classes, batch = stream.layout(task), learner.layout.classes, stream.held_out(0)
     if layout == learner.layout:
         return
     if not old_classes:
@@ -182,7 +182,7 @@ def _check_growth(learner: Learner, stream: EasyStream, task: int) -> None:
 
 
 def _check_evaluation(learner: Learner, stream: EasyStream, task: int) -> None:
-    before, batch = _copy_state(learner), stream.held_out(task, "test")
+    before, batch = _copy_state(learner), stream.held_out(task)
     together = _logits(learner, batch)
     alone = torch.cat([_logits(learner, batch[row : row + 1]) for row in range(2)])
     if changed := _differences(before, _copy_state(learner)):

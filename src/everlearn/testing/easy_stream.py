@@ -57,9 +57,9 @@ class EasyStream(NamedTuple):
             return Batch(images, labels)
         return Batch(images, labels, task, progress=min(index / (self.batches - 1), 1))
 
-    def held_out(self, task: int, purpose: str) -> Batch:
-        labels = task_labels(task, CLASSES_PER_TASK)
-        return Batch(self._images(labels, purpose), labels, task)
+    def held_out(self, task: int) -> Batch:
+        labels = task_labels(task, CLASSES_PER_TASK).repeat(2)
+        return Batch(self._images(labels, "held out", task), labels, task)
 
     def _images(self, labels: Tensor, *purpose: str | int) -> Tensor:
         return easy_images(labels, self.size, self.seed, *purpose, per_task=CLASSES_PER_TASK)
