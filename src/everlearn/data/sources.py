@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -112,8 +113,9 @@ def files_read(place: Path | str, split_lists: Path | None, columns: Columns) ->
         return sorted([*paths, str(place)])
     tree = _list(place)
     files: list[Any] = list(tree.files.values())
-    if not split_lists and not _parquet_files(tree) and (listed := _read_lists(tree, columns, [])):
-        files += [getattr(item, "file", None) for item in (*listed.train, *(listed.test or ()))]
+    with suppress(InputError):  # opening the source will report it, if the list matters
+        if not _parquet_files(tree) and (listed := _read_lists(tree, columns, [])):
+            files += [getattr(item, "file", None) for item in (*listed.train, *(listed.test or ()))]
     found = (getattr(file, "path", None) or getattr(file, "archive", None) for file in files)
     return sorted([*paths, *filter(None, found)])
 

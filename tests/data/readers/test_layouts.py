@@ -60,6 +60,10 @@ WITH_TEST = [
     FLAT | {"l.csv": "TRAIN,gs://x/a.png,cat\nTRAIN,gs://x/b.png,dog\nTEST,gs://x/c.png,cat"},
 ]
 WITHOUT_TEST = [
+    SPLIT | {"train.csv": "id,age,label\na,1,cat\nb,2,dog", "test.csv": "id,age\na,3"},
+    {"cat/1.png": 1, "dog/2.png": 2, "metadata.csv": "file,label\ncat/1.png,0\ndog/2.png,1"},
+    {"cat/1.png": 1, "dog/2.png": 2, "metadata.csv": "camera,lens\nA,B"},
+    FLAT | {"l.csv": "a.png,cat\nb.png,dog", "a.json": '{"file": "a.png", "exposure": 3}'},
     {"images/cat/a.png": 1, "images/dog/a.png": 2},
     {"cat-!-0.png": 1, "dog-!-0.png": 2, "manifest.json": "{}"},
     SPLIT

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from os.path import normpath
+from pathlib import Path
 
 from everlearn.core.errors import InputError
 from everlearn.data.frames.video import is_media_name
@@ -13,39 +15,47 @@ from everlearn.data.readers.lists.rows import SUFFIXES, cell_at
 from everlearn.data.readers.lists.table import Table, read_table
 from everlearn.data.readers.splits import gather_splits, split_in_path
 
-_OWN_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")  # Hugging Face's and Roboflow's
+_METADATA, _ONE_HOT = ("metadata.csv", "metadata.jsonl"), "_classes.csv"  # Hugging Face, Roboflow
 _MAX_LISTS = 50  # more than that are notes on single images
 
 
 def read_lists_beside(tree: Tree, named: Columns, warnings: list[str]) -> Source | None:
     """None if the folders give the labels. A list that contradicts them gets a warning."""
-    keys = [key for key in tree.files if key.lower().endswith(SUFFIXES)]
-    keys = [key for key in keys if "submission" not in base_name(key).lower()]  # Kaggle's example
-    if len(keys) > _MAX_LISTS:
-        keys = [key for key in keys if base_name(key).lower() in _OWN_NAMES]
-    samples = {}
-    for key in keys:
-        with suppress(InputError):
-            samples[key] = read_table(
-                tree, key, {k: v for k, v in named.items() if k == "path"}, [], sample=True
-            )
-    if unread := [key for key in keys if key not in samples and base_name(key) in _OWN_NAMES]:
-        read_table(tree, unread[0], named, [])  # to raise the reason
-    own = [
-        key
-        for key, table in samples.items()
-        if base_name(key).lower() in _OWN_NAMES and _is_labelled(table, key)
-    ]
-    if named or _is_unsorted(tree):
-        own = own or list(samples)
-    if not own:
+    folders = {folder_name(key) for key in tree.files if is_media_name(key)}
+    is_unsorted = len(folders) == len(set(map(split_in_path, folders)))  # one folder for each split
+    samples = _samples(tree, named, must_read=is_unsorted)
+    keys = [key for key, table in samples.items() if _outranks_folders(key, table)]
+    if named or is_unsorted:
+        keys = keys or list(samples)
+    if not keys:
         warnings += [
             f"The labels come from the folders. To use those in {table.name}, give that file."
             for table in samples.values()
-            if _contradicts_folders(table)
+            if any(len(labels) > 1 for labels in _labels_by_folder(table))
         ]
         return None
-    return _read(tree, own, named)
+    # Beside a list with a label column, one without is for something else: Kaggle's test.csv.
+    headed = [key for key in keys if _label_column(samples[key], named) is not None]
+    return _read(tree, headed or keys, named)
+
+
+def _samples(tree: Tree, named: Columns, must_read: bool) -> dict[str, Table]:
+    """The first rows of each list that leads to images."""
+    keys = [key for key in tree.files if key.lower().endswith(SUFFIXES)]
+    own = {key for key in keys if base_name(key) in (*_METADATA, _ONE_HOT)}
+    path = {"path": named["path"]} if "path" in named else {}
+    samples = {}
+    for key in keys if len(keys) <= _MAX_LISTS else sorted(own):
+        try:
+            table = read_table(tree, key, path, [], sample=True)
+        except InputError:
+            if must_read and key in own:
+                raise
+            continue
+        is_note = key.lower().endswith(".json") and len(table.rows) < 2
+        if not is_note and "submission" not in base_name(key).lower():  # Kaggle's example answer
+            samples[key] = table
+    return samples
 
 
 def _read(tree: Tree, keys: list[str], named: Columns) -> Source | None:
@@ -53,13 +63,9 @@ def _read(tree: Tree, keys: list[str], named: Columns) -> Source | None:
     lists: dict[str, Splits] = {}
     for key in keys:
         notes: list[str] = []
-        # Such as Kaggle's test.csv, which lacks the label column.
-        if len(keys) > 1 and "label" in named and not _has_column(tree, key, named):
-            continue
         with suppress(NoLabels):
-            lists[key] = labelled_images(
-                read_table(tree, key, named, notes), named, notes, alone=False
-            )
+            table = read_table(tree, key, named, notes)
+            lists[key] = labelled_images(table, named, notes, alone=False)
             warnings += notes
     if not lists:
         return None
@@ -70,42 +76,37 @@ def _read(tree: Tree, keys: list[str], named: Columns) -> Source | None:
     for found in lists.values():
         for split, items in found.items():
             splits[split] += items
-    used = {item.name for items in splits.values() for item in items}
-    names = [tree.files[key].name for key in lists]
-    warnings.insert(0, f"The labels come from {some(names, 3)}.")
-    if left := [
-        f.name for key, f in tree.files.items() if is_media_name(key) and f.name not in used
-    ]:
+    warnings.insert(0, f"The labels come from {some([tree.files[k].name for k in lists], 3)}.")
+    used = {normpath(item.name.partition("#")[0]) for items in splits.values() for item in items}
+    images = (file.name for key, file in tree.files.items() if is_media_name(key))
+    if left := [name for name in images if normpath(name.partition("#")[0]) not in used]:
         warnings.append(f"Ignored images that no list labels: {some(left, 3)}.")
     return gather_splits(splits, warnings)
 
 
-def _has_column(tree: Tree, key: str, named: Columns) -> bool:
+def _label_column(table: Table, named: Columns) -> int | None:
     try:
-        table = read_table(tree, key, {}, [], sample=True)
-        return find_column("label", table.header, named, key) is not None
+        return find_column("label", table.header, named, table.name)
     except InputError:
-        return False
+        return None
 
 
-def _is_unsorted(tree: Tree) -> bool:
-    """Whether the images of each split all lie in one folder."""
-    folders = {folder_name(key) for key in tree.files if is_media_name(key)}
-    return len(folders) == len(set(map(split_in_path, folders)))
+def _outranks_folders(key: str, table: Table) -> bool:
+    """Metadata does not if it holds only captions, or only a number for each class folder."""
+    if base_name(key) not in _METADATA:
+        return base_name(key) == _ONE_HOT
+    found = _labels_by_folder(table)
+    only_numbers = len(found) > 1 and all(
+        len(each) == 1 and min(each).isdecimal() for each in found
+    )
+    return bool(found) and not only_numbers
 
 
-def _is_labelled(table: Table, key: str) -> bool:
-    """Hugging Face's metadata may also hold only captions, beside class folders."""
-    return key.endswith("_classes.csv") or find_column("label", table.header, {}, key) is not None
-
-
-def _contradicts_folders(table: Table) -> bool:
-    at = find_column("label", table.header, {}, table.name)
-    if at is None or table.is_of_predictions:
-        return False
-    labels_in = defaultdict(set)
+def _labels_by_folder(table: Table) -> list[set[str]]:
+    at = _label_column(table, {})
+    found = defaultdict(set)
     with suppress(InputError):
-        for _, cells in table.rows[:1000]:
+        for _, cells in table.rows[:1000] if at is not None and not table.is_of_predictions else ():
             if (label := cell_at(cells, at)) and (item := table.image(cells, table.split)):
-                labels_in[folder_name(item.name.replace("\\", "/"))].add(label)
-    return any(len(labels) > 1 for labels in labels_in.values())
+                found[Path(item.name).parent].add(label)
+    return list(found.values())
