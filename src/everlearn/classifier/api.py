@@ -32,6 +32,7 @@ from everlearn.core.files import real_path
 from everlearn.core.folders import user_path
 from everlearn.core.log import warn
 from everlearn.data.frames import drop_similar
+from everlearn.data.readers.columns import Columns
 from everlearn.data.readers.in_memory import label_text
 
 PathLike = str | os.PathLike[str]
@@ -212,18 +213,22 @@ class Classifier(Predicts):
         ray: str | None = None,
         note: str | None = None,
         fps: float | None = None,
+        columns: Columns | None = None,
         progress: Progress | None = None,
     ) -> Learned:
-        """One lesson: a source, a list of paths to sources, or images with `labels`."""
+        """One lesson: a source, a list of paths to sources, or images with `labels`.
+
+        `columns` names a list's columns, as in `{"label": "breed"}`.
+        """
         items = []
-        for opened in labelled(source, labels, fps=fps):
+        for opened in labelled(source, labels, fps=fps, columns=columns):
             items += drop_similar(opened.train)
             if opened.test:
                 warn(f"{len(opened.test):,} images of the test split are left for evaluate.")
         with self._writing() as model:
             reader = Reader(strict, progress)
-            model, learned = teach(model, items, reader, note, self._journal, ray)
-            self._commit(model, is_lesson=True)
+            taught, learned = teach(model, items, reader, note, self._journal, ray)
+            self._commit(taught, is_lesson=taught.spec.data == model.spec.data)
         return learned
 
     def undo(self, lesson: int | None = None) -> Lesson:
@@ -300,11 +305,16 @@ class Classifier(Predicts):
     # Looking after it
 
     def evaluate(
-        self, source: Any = None, labels: Any = None, *, strict: bool = False
+        self,
+        source: Any = None,
+        labels: Any = None,
+        *,
+        strict: bool = False,
+        columns: Columns | None = None,
     ) -> Evaluation:
         """Score a source's test split, or all of it. With no source, cross-validate."""
         model = self._model
-        return evaluation.summarise(_answers(model, source, labels, strict), model.classes)
+        return evaluation.summarise(_answers(model, source, labels, strict, columns), model.classes)
 
     def audit(self) -> list[Suspect]:
         """The taught images, with the likeliest to be mislabelled first."""
@@ -418,9 +428,15 @@ def _combined(
     return combined
 
 
-def _answers(model: Model, source: Any, labels: Any, strict: bool = False) -> evaluation.Answers:
+def _answers(
+    model: Model, source: Any, labels: Any, strict: bool = False, columns: Columns | None = None
+) -> evaluation.Answers:
     model.require_classes()
     if source is None:
         return evaluation.cross_validated(model)
-    items = [item for each in labelled(source, labels) for item in each.test or each.train]
+    items = [
+        item
+        for each in labelled(source, labels, columns=columns)
+        for item in each.test or each.train
+    ]
     return evaluation.answers_on(model, items, Reader(strict))

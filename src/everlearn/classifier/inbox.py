@@ -34,11 +34,11 @@ def folder_name(label: str | None) -> str:
     return name
 
 
-def file_into(folder: Path, item: Item, move: bool = False) -> Path:
+def file_into(folder: Path, item: Item, move: bool = False, white: float | None = None) -> Path:
     """Copy or move an image. A name that another image has taken gets a number."""
     on_disk = isinstance(item, FileItem) and isinstance(item.file, DiskFile)
     source = Path(item.file.path) if on_disk else None  # type: ignore[attr-defined]
-    name, content = _as_file(item)
+    name, content = _as_file(item, white)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         target = _write_new(folder, name, content, source)
@@ -52,12 +52,12 @@ def file_into(folder: Path, item: Item, move: bool = False) -> Path:
     return target
 
 
-def _as_file(item: Item) -> tuple[PurePath, bytes]:
+def _as_file(item: Item, white: float | None) -> tuple[PurePath, bytes]:
     name, content = PurePath(folder_name(PurePath(item.name).name)), item.content()
     if isinstance(content, bytes) and isinstance(item, FileItem):
         return name, content
     png = io.BytesIO()
-    item.open().save(png, "PNG")
+    item.open(white=white).save(png, "PNG")
     return PurePath(f"{name}.png"), png.getvalue()
 
 

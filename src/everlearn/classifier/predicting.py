@@ -121,5 +121,6 @@ class Predicts:
         predictor, items = self._predictor, unlabelled(images, fps=fps)
         for item, prediction in predictor.predict(items, Reader(strict), top, unknown_threshold):
             if sort_into is not None:
-                file_into(user_path(sort_into) / folder_name(prediction.label), item, move)
+                folder = user_path(sort_into) / folder_name(prediction.label)
+                file_into(folder, item, move, predictor.framing.white)
             yield prediction

@@ -35,11 +35,12 @@ class Framing:
 
     size: int
     crop: Box | None = None
+    white: float | None = None
 
     def region(self, item: Item, at_least: int | None = None) -> Image.Image:
         if self.crop is None:
-            return item.open(at_least)
-        image = item.open()
+            return item.open(at_least, self.white)
+        image = item.open(white=self.white)
         left, top, right, bottom = box = self.box(*image.size)
         if not (left < right <= image.width and top < bottom <= image.height):
             raise BadImage(

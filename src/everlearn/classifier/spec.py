@@ -21,7 +21,14 @@ WEIGHTS_KEY = "model.encoder_weights"
 # The papers' width and image size would take a CPU seconds for each batch.
 _TRAINED_DEFAULTS = {"data.size": 64, "model.width": 20}
 # Only these matter where no network is trained.
-_CLOSED_FORM_KEYS = ("method.", "model.encoder", "data.size", "data.crop", "classifier.")
+_CLOSED_FORM_KEYS = (
+    "method.",
+    "model.encoder",
+    "data.size",
+    "data.crop",
+    "data.white_level",
+    "classifier.",
+)
 _TRAINING_KEYS = ("model.encoder_layers", "classifier.epochs")
 # Other settings follow from these, so a difference in them is the one to report.
 _CAUSES = ("model.encoder", "classifier.fast", "data.size")
@@ -34,6 +41,8 @@ class ImageOptions(Settings):
     """Whether a trained method may mirror an image."""
     crop: tuple[NonNegativeFloat, ...] | None = None
     """The region to read: left, top, right and bottom, as fractions or in pixels."""
+    white_level: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The value that is white in high-bit images. Unset: chosen from the first lesson."""
 
     @field_validator("crop", mode="before")
     @classmethod
@@ -111,7 +120,8 @@ class ModelSpec:
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.data.size or _TRAINED_DEFAULTS["data.size"], self.data.crop)
+        size = self.data.size or _TRAINED_DEFAULTS["data.size"]
+        return Framing(size, self.data.crop, self.data.white_level)
 
     def settings(self) -> dict[str, Any]:
         """Every setting that has an effect, under its dotted key."""

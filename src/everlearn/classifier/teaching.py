@@ -14,7 +14,7 @@ from everlearn.classifier.results import Learned
 from everlearn.classifier.upkeep.audit import suspects_among_last
 from everlearn.core.errors import InputError
 from everlearn.core.log import warn
-from everlearn.data.items import some
+from everlearn.data.items import choose_white, some
 from everlearn.data.sources import Item
 
 THUMBNAIL_PIXELS = 96
@@ -28,6 +28,7 @@ def teach(
     journal: Journal | None = None,
     ray: str | None = None,
 ) -> tuple[Model, Learned]:
+    model = _with_white_level(model, items)
     offered = [((digest, item.label), item) for digest, item in reader.digests(items)]
     distinct: dict[Key, Item] = {}
     for key, item in offered:
@@ -76,6 +77,14 @@ def several_labels(keys: Iterable[Key]) -> dict[bytes, list[str]]:
     for digest, name in keys:
         labels[digest].append(name)
     return {digest: sorted(names) for digest, names in labels.items() if len(names) > 1}
+
+
+def _with_white_level(model: Model, items: Sequence[Item]) -> Model:
+    """Only an empty model chooses one, because all its images must have the same scale."""
+    if model.index.classes or model.spec.data.white_level or not (white := choose_white(items)):
+        return model
+    warn(f"This model takes {white:g} as white in high-bit images (data.white_level).")
+    return model.updated(spec=model.spec.changed({"data.white_level": white}))
 
 
 def _rows(model: Model, items: Mapping[Key, Item], new: Iterable[Key]) -> list[Row]:

@@ -4,12 +4,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from everlearn.cli.model_options import (
+    Columns,
     Device,
     ModelFile,
     Relocation,
     Strict,
     counted,
     load,
+    parse_columns,
 )
 from everlearn.cli.options import AsJson, print_json
 
@@ -24,6 +26,7 @@ def evaluate(
     mistakes: Annotated[
         bool, Option("--mistakes", help="List the images that were wrong.")
     ] = False,
+    columns: Columns = None,
     strict: Strict = False,
     device: Device = "auto",
     assignments: Relocation = None,
@@ -32,7 +35,9 @@ def evaluate(
     from everlearn.data.items import some
     from everlearn.reports.terminal import print_table, print_text
 
-    result = load(model, assignments, device).evaluate(source, strict=strict)
+    result = load(model, assignments, device).evaluate(
+        source, strict=strict, columns=parse_columns(columns)
+    )
     if as_json:
         print_json(asdict(result))
         return

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from everlearn.cli.options import parse_assignments
+from everlearn.core.errors import InputError
 from everlearn.core.log import warn
 
 if TYPE_CHECKING:
@@ -26,6 +27,21 @@ Relocation = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="model.encoder_weights=FILE, if they have moved."),
 ]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="A list's path, label or split column, such as label=breed.",
+    ),
+]
+
+
+def parse_columns(given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or []]
+    if wrong := [role for role, _, name in pairs if not name.strip()]:
+        raise InputError(f"--column needs ROLE=NAME, such as label=breed, not {wrong[0]!r}.")
+    return {role.strip(): name for role, _, name in pairs}
 
 
 def classifier_type() -> "type[Classifier]":

@@ -1,6 +1,7 @@
 """One image that has not been decoded yet, and a source: a labelled collection of them."""
 
 import hashlib
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from everlearn.core.text import printable
 from everlearn.data.images import BadImage, decode
 from everlearn.data.images.decoding import detached, fitting_white
 from everlearn.data.images.limits import check_bytes
-from everlearn.data.readers.files import File, nfc
+from everlearn.data.readers.files import DiskFile, File, MemoryFile, nfc
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -138,6 +139,14 @@ def choose_white(items: Sequence[Item]) -> float | None:
         if not any(levels):
             return None
     return level if (level := max(filter(None, levels))) != 65535 else None
+
+
+def is_missing(item: Item) -> bool:
+    """Whether it stands for a file that a list names and that is not there."""
+    file = getattr(item, "file", None)
+    if isinstance(file, DiskFile):
+        return not os.path.exists(file.path)  # noqa: PTH110
+    return isinstance(file, MemoryFile) and file.content is None
 
 
 def file_item(file: File, label: str = "") -> FileItem:

@@ -44,7 +44,7 @@ def discover(
         free = (path for n in itertools.count(1) if not (path := out / f"group-{n:02}").exists())
         for group, folder in zip(groups, free, strict=False):
             for row in group:
-                file_into(folder, readable[row])
+                file_into(folder, readable[row], white=model.spec.data.white_level)
     return [Group([readable[row].name for row in group]) for group in groups]
 
 

@@ -30,10 +30,13 @@ class Explanation:
     heat_map: list[list[float]]
     """Rows from the top, from 0 to 1. It covers the crop, if the model has one."""
     crop: tuple[float, ...] | None = None
+    white_level: float | None = None
 
     def picture(self, image: Any) -> Image.Image:
         """The explained image, dimmed, and glowing where the evidence is."""
-        region = Framing(_PICTURE_PIXELS, self.crop).region(one_item(image), _PICTURE_PIXELS)
+        region = Framing(_PICTURE_PIXELS, self.crop, self.white_level).region(
+            one_item(image), _PICTURE_PIXELS
+        )
         zoom = _PICTURE_PIXELS / max(region.size)
         size = max(1, round(zoom * region.width)), max(1, round(zoom * region.height))
         grid = Image.fromarray(np.array(self.heat_map, dtype=np.float32))
@@ -61,7 +64,9 @@ def explain(
     label = label or prediction.top[0].label
     heat = _evidence(model, pixels, model.index.classes.index(label)).tolist() if heat_map else []
     near = nearest(model, embedding[0], neighbours)
-    return Explanation(prediction, label, near, heat, model.spec.data.crop)
+    return Explanation(
+        prediction, label, near, heat, model.spec.data.crop, model.spec.data.white_level
+    )
 
 
 def _evidence(model: ClosedFormModel, pixels: np.ndarray, label: int) -> Tensor:

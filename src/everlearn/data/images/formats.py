@@ -93,7 +93,12 @@ def _decoder(start: bytes) -> Callable[..., Image.Image]:
         if b"avif" in start or b"avis" in start:
             return import_module("PIL.AvifImagePlugin").AvifImageFile
         if start[8:11] in (b"hei", b"hev", b"mif", b"msf"):
-            return import_module("pillow_heif").HeifImageFile
+            try:
+                return import_module("pillow_heif").HeifImageFile
+            except ImportError:  # some remove it because of its licence
+                raise BadImage(
+                    "reading HEIC needs one more package: pip install pillow-heif"
+                ) from None
     for name in _PLUGINS:
         import_module(f"PIL.{name}ImagePlugin")  # importing registers it
         open_image, accepts = Image.OPEN[name.upper()]
