@@ -17,7 +17,7 @@ from everlearn.data.cache import builder, load_dataset
 from everlearn.data.cache import file as cache_file
 
 FILES = {"train/b/1.png": 1, "train/a/1.png": 2, "train/a/2.png": 3, "test/b/1.png": 4}
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "cache-v1.pixels"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture
@@ -92,8 +92,10 @@ def test_the_fingerprint_follows_the_content_not_the_place(photos, tmp_path):
     assert load_dataset(tmp_path / "p").fingerprint != fingerprint
 
 
-def test_version_1_still_reads_and_its_fingerprint_still_holds(photos):
-    index, pixels = cache_file.read(FIXTURE)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_still_reads_and_its_fingerprint_still_holds(photos, version):
+    index, pixels = cache_file.read(FIXTURES / f"cache-v{version}.pixels")
+    assert index.format_version == version
     assert (index.class_names, pixels[:, 0, 0, 0].tolist()) == (["a", "b"], [2, 3, 1, 4])
     assert load_dataset(photos).fingerprint == index.fingerprint
 
