@@ -9,8 +9,9 @@ from everlearn.methods.registry import get_method, method_names
 from everlearn.testing.contract import check_method
 
 SEEDS = int(os.environ.get("EVERLEARN_CONTRACT_SEEDS", "1"))
-# Its teacher averages over 100 steps, so it needs 20 times as many batches as the others.
-SLOW = {"er-mkd"} if SEEDS == 1 else set()
+# These take much longer than the others. For example, ER-MKD's teacher averages over 100 steps,
+# and GDumb trains a new network for every check.
+SLOW = {"er-mkd", "gdumb", "icarl", "mose", "scr"} if SEEDS == 1 else set()
 CASES = [
     (name, scenario)
     for name in method_names()

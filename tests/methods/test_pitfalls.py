@@ -110,7 +110,8 @@ def test_work_and_state_stop_growing_once_the_memory_is_full(name):
             learner.end_task(0)
         work.append(tally.flops)
         size.append(sum(tensor.nbytes for tensor in learner.state_dict().values()))
-    assert 0 < max(work[8:]) <= max(work[4:8])
+    assert max(work[8:]) <= max(work[4:8])
+    assert any(work[8:]) == (name != "gdumb")  # which takes no step on the stream
     assert size[-1] == size[4]
 
 

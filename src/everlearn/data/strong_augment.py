@@ -9,10 +9,8 @@ from torch.nn import functional as F
 from everlearn.core.state import to_device
 from everlearn.data.augment import Augment
 
-AREA = (0.2, 1.0)
 ASPECT = (3 / 4, 4 / 3)
 JITTER, HUE = 0.4, 0.1
-JITTER_CHANCE, GREY_CHANCE = 0.8, 0.2
 SIGMA = (0.1, 2.0)
 
 
@@ -20,11 +18,19 @@ class StrongAugment(Augment):
     """A resized crop, flip, colour jitter, greyscale and blur, each drawn for each image."""
 
     def __init__(
-        self, seed: int, flip: bool, enabled: bool = True, blur_chance: float = 0.0
+        self,
+        seed: int,
+        flip: bool,
+        enabled: bool = True,
+        blur_chance: float = 0.0,
+        jitter_chance: float = 0.8,
+        grey_chance: float = 0.2,
+        smallest_area: float = 0.2,
     ) -> None:
         super().__init__(seed, flip, enabled)
         self.dice.purpose = "distort"
-        self.blur_chance = blur_chance
+        self.blur_chance, self.jitter_chance = blur_chance, jitter_chance
+        self.grey_chance, self.area = grey_chance, (smallest_area, 1.0)
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.enabled or not len(images):
@@ -39,15 +45,17 @@ class StrongAugment(Augment):
             return torch.where(uniform(0, 1) < chance, changed, unchanged)
 
         with torch.autocast(images.device.type, enabled=False):
-            area, aspect = uniform(*AREA), uniform(*map(math.log, ASPECT)).exp()
+            area, aspect = uniform(*self.area), uniform(*map(math.log, ASPECT)).exp()
             width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
             across, down = uniform(-1, 1) * (1 - width), uniform(-1, 1) * (1 - height)
             width = sometimes(0.5 if self.flip else 0, -width, width)
             x = resized_crop(images / 255, across, down, width, height)
 
             factors = [uniform(1 - JITTER, 1 + JITTER) for _ in range(3)]
-            x = sometimes(JITTER_CHANCE, turn_hue(jitter(x, *factors), uniform(-HUE, HUE)), x)
-            x = sometimes(GREY_CHANCE, grey(x), x)
+            if self.jitter_chance:
+                recoloured = turn_hue(jitter(x, *factors), uniform(-HUE, HUE))
+                x = sometimes(self.jitter_chance, recoloured, x)
+            x = sometimes(self.grey_chance, grey(x), x)
             if self.blur_chance:
                 x = sometimes(self.blur_chance, blur(x, uniform(*SIGMA)), x)
         return (255 * x).round().to(torch.uint8)

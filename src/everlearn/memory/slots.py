@@ -63,6 +63,11 @@ class Slots(nn.Module):
         assert task is None, "only a ring knows the tasks of its images"
         return self.filled()
 
+    def split_at(self, writes: int) -> tuple[list[int], list[int]]:
+        """The filled slots that are unchanged since that many `writes`, and the others."""
+        slots, serials = self.filled(), self.serials.values
+        return [s for s in slots if serials[s] <= writes], [s for s in slots if serials[s] > writes]
+
     def __len__(self) -> int:
         return len(self.filled())
 

@@ -1,4 +1,4 @@
-"""A convolution layer that counts its FLOPs."""
+"""Convolution and linear layers that count their FLOPs."""
 
 from torch import Tensor, nn
 
@@ -27,3 +27,10 @@ class Conv(nn.Conv2d):
 
     def flops(self, output: Tensor) -> int:
         return 2 * output.numel() * (self.weight.numel() // self.out_channels)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        y = super().forward(x)
+        count(2 * y.numel() * self.in_features, y)
+        return y
