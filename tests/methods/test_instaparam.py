@@ -272,7 +272,7 @@ def test_pretraining_touches_only_the_meta_graph_unless_switched_off(pretrain):
 
 
 def test_a_finished_task_keeps_its_own_controller():
-    learner, images = second_task(small()), batch().images
+    learner, images = second_task(small(score_spread=0)), batch().images
     before = learner.inspect(images, 0)["path"]
     assert torch.equal(learner.inspect(images, 1)["path"], before)
     names = changed(learner.router, lambda: learner.observe(batch(1)))
@@ -281,6 +281,38 @@ def test_a_finished_task_keeps_its_own_controller():
     learner.router.controller.output.bias.data += 100
     assert torch.equal(learner.inspect(images, 0)["path"], before)
     assert learner.inspect(images, 1)["path"].all() and not before.all()
+
+
+def test_each_task_has_offsets_of_its_own_which_training_leaves_alone():
+    learner = small()
+    first = learner.router.controller.spread.offset.clone()
+    second_task(learner)
+    assert torch.equal(learner.router.copies[0].spread.offset, first)
+    assert (learner.router.controller.spread.offset != first).all()
+
+
+@both
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_finished_task_is_tested_with_its_own_running_statistics(name, kept):
+    learner, images = small(name, model={"norm": "bn"}, task_statistics=kept), batch().images
+    before = second_task(learner)(images, 0)
+    for statistic in learner.graph.statistics():
+        statistic += 1
+    assert not changed(learner, lambda: learner(images, 0))
+    assert torch.equal(learner(images, 0), before) == kept
+
+
+def test_eq_8_as_printed_counts_the_drawn_paths_of_the_present_task_too():
+    def second_chances(counts):
+        learner = small(exploration_counts=counts, threshold=1, probability_bound=0.8)
+        force(learner, [0])
+        learner.observe(batch())
+        return learner.router.recent, learner.router.propose(batch().images).chances
+
+    (_, plain), (counted, nudged) = second_chances("tasks"), second_chances("batches")
+    assert counted.tolist() == [[4, 0, 0, 0]] * 8
+    expected = torch.tensor([0.09933, 0.00067, 0.00067, 0.00067]).expand_as(plain)
+    torch.testing.assert_close(plain - nudged, expected, rtol=0, atol=1e-5)
 
 
 def test_history_counts_each_image_once():
@@ -296,7 +328,7 @@ def test_the_advantage_is_the_drawn_reward_less_the_greedy_one():
     learner, advantages = small(threshold=1), []
     force(learner, [0])
     learner.graph.head.bias.data[:] = torch.tensor([1e3, 0, 1e6, 0])  # class 0, within task 0
-    learner.router.reinforce = lambda _, advantage: advantages.append(advantage)
+    learner.router.reinforce = lambda _, advantage, labels: advantages.append(advantage)
     learner.observe(batch(images=2))
     # Of 32 blocks the drawn path takes 8, and the empty greedy path is forced to take 4.
     assert advantages[0].tolist() == pytest.approx([30 * math.log(24 / 28), 0], abs=1e-4)

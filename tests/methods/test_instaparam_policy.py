@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.methods.instaparam import policy
-from everlearn.methods.instaparam.routers import LearnedRouter
+from everlearn.methods.instaparam.controller import ScoreSpread
+from everlearn.methods.instaparam.routers import LearnedRouter, Proposal
 from everlearn.methods.instaparam.settings import FullConfig
 from everlearn.nn.norms.image import GroupNorm
 from everlearn.testing.easy_stream import easy_images, task_labels
@@ -55,7 +56,7 @@ def test_the_loss_and_its_slope_are_finite_at_any_chance(probability, bound, exp
 
 def test_the_controller_learns_each_class_its_own_path():
     """An answer is right only if layer 2 takes the option numbered as the class, and no other."""
-    learned, labels = router(2, controller_lr=1e-3), task_labels(0)
+    learned, labels = router(2, score_spread=0, information_weight=0), task_labels(0)
     right = torch.nn.functional.one_hot(labels).bool()
 
     def correct(paths):
@@ -66,18 +67,18 @@ def test_the_controller_learns_each_class_its_own_path():
     for step in range(120):
         proposal = learned.propose(easy_images(labels, 8, step))
         drawn, greedy = (policy.reward(correct(paths), paths) for paths in proposal[1:])
-        learned.reinforce(proposal, drawn - greedy)
+        learned.reinforce(proposal, drawn - greedy, labels)
     assert correct(learned(unseen, 0)).all()
 
 
 @pytest.mark.parametrize("exploration", [0.0, 0.3])
 def test_exploration_moves_draws_off_the_blocks_of_finished_tasks(exploration):
-    learned = router(5, exploration=exploration, probability_bound=0.8)
+    learned = router(5, exploration=exploration, probability_bound=0.8, score_spread=0)
     images = easy_images(task_labels(0).repeat(10), 8)
     used = torch.zeros(100, 8, 5, dtype=torch.bool)
     used[..., 0] = True
     before = learned.propose(images).chances
-    learned.count(used)
+    learned.count(Proposal(before, ~used, used))
     assert torch.equal(learned.propose(images).chances, before)  # the task has not ended
     learned.end_task(0)
     after = learned.propose(images)
@@ -87,3 +88,40 @@ def test_exploration_moves_draws_off_the_blocks_of_finished_tasks(exploration):
     )
     drawn = after.drawn.float().mean((0, 1))
     assert drawn[1:].mean() - drawn[0] == pytest.approx(exploration, abs=0.07)
+
+
+@pytest.mark.parametrize(
+    ("chances", "labels", "information"),
+    [
+        ([1, 1, 0, 0], [0, 0, 1, 1], math.log(2)),
+        ([1, 0, 1, 0], [0, 0, 1, 1], 0),
+        ([1, 1, 0, 0], [3, 3, 3, 3], 0),
+        ([1, 0, 0, 0], [0, 1, 1, 1], math.log(4) - 0.75 * math.log(3)),
+    ],
+)
+def test_class_information(chances, labels, information):
+    two_blocks = torch.tensor(chances).float().view(4, 1, 1).expand(4, 2, 1)
+    found = policy.class_information(two_blocks, torch.tensor(labels))
+    assert found.item() == pytest.approx(2 * information, abs=1e-4)
+
+
+def test_the_information_bonus_alone_gives_each_class_its_own_blocks():
+    learned, labels = router(2, entropy_weight=0), task_labels(0)
+    for step in range(30):
+        learned.reinforce(learned.propose(easy_images(labels, 8, step)), torch.zeros(10), labels)
+    paths = learned(easy_images(labels, 8, "test"), None).flatten(1).float()
+    assert ((paths[::2].mean(0) - paths[1::2].mean(0)).abs() == 1).sum() >= 4
+
+
+def test_a_shift_of_all_scores_cannot_collapse_the_paths():
+    spread = ScoreSpread(1, spread=4)
+    spread.offset += 0.5
+    scores = torch.tensor([[1.0], [3.0]])
+    for shifted in (scores, scores + 100):
+        assert spread(shifted).flatten().tolist() == pytest.approx([-2, 6], abs=1e-3)
+
+
+def test_single_images_are_compared_with_earlier_ones():
+    spread = ScoreSpread(1, spread=1)
+    scores = [spread(torch.tensor([[50.0 + 10 * (step % 2)]])).item() for step in range(200)]
+    assert scores[-2:] == pytest.approx([-0.9, 0.9], abs=0.01)

@@ -63,7 +63,7 @@ class Evaluator:
         """What the learner's `inspect` gives for one class's evaluation images."""
         task = self.tasks.layout.task_of_class()[label] if self.learner.multi_head else None
         rows = self.tasks.test.rows_of_class(label)[:limit]
-        parts = [self.learner.inspect(images, task) for images, _ in self._batches(rows)]
+        parts = [self.learner.inspect(images, task) for images, _ in self.batches(rows)]
         names = parts[0] if parts else ()
         return {name: torch.cat([part[name] for part in parts]).float().cpu() for name in names}
 
@@ -90,7 +90,7 @@ class Evaluator:
         new = self.tasks.layout.outputs(task)
         own = torch.cat([own, torch.arange(new.start, new.stop)]).unique()
         hits, hits_within = [torch.zeros(0, dtype=torch.bool)], [torch.zeros(0, dtype=torch.bool)]
-        for images, labels in self._batches(rows):
+        for images, labels in self.batches(rows):
             logits = self.logits(images, task)
             hits.append(logits.argmax(1) == labels)
             # A task-free learner may not have met these classes yet.
@@ -98,7 +98,7 @@ class Evaluator:
                 hits_within.append(met[logits[:, met].argmax(1)] == labels)
         return torch.cat(hits), torch.cat(hits_within)
 
-    def _batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         size = max(8, _PIXELS_AT_ONCE // self.tasks.image_size**2)
         if self.device.type != "cpu":  # a CPU is fastest while a batch fits its cache
             size *= 8

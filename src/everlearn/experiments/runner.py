@@ -25,6 +25,7 @@ from everlearn.experiments.inputs import (
 )
 from everlearn.experiments.own_methods import Method, method_name
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
+from everlearn.experiments.routing import collapse_warnings, diagnose_routing
 from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.experiments.training import Training
@@ -100,6 +101,8 @@ def run_spec(
         training.run()
         results = _results(training)
         write_results(folder.results_file, results)
+        for warning in collapse_warnings(results["routing_diagnostics"]):
+            warn(warning)
         folder.log("finish", step=training.position.step)
     if training.stop.signal is not None:  # it came too late to stop this run, but not the next
         training.stop.stop()
@@ -190,4 +193,5 @@ def _results(training: Training) -> Results:
         },
         "curve": position.curve,
         "routing": training.evaluator.routing(),
+        "routing_diagnostics": diagnose_routing(training.evaluator, spec.run.seed, first),
     }

@@ -36,6 +36,17 @@ class StoredPoint(_Stored):
     overall: Number | None = None
 
 
+class RoutingDiagnostics(_Stored):
+    fewest_paths: Number
+    shuffled_accuracy: Number
+    shuffle_cost: Number
+    shuffle_error: Number
+    overlap_within_classes: Number | None
+    overlap_between_classes: Number | None
+    overlap_between_tasks: Number | None
+    collapsed: bool = False
+
+
 class Run(_Stored):
     folder: Path
     spec: dict[str, dict[str, Any]]
@@ -53,6 +64,7 @@ class Run(_Stored):
     cost: dict[str, Number | None]
     curve: list[StoredPoint] = []
     routing: list[list[list[Share]] | None] | None = None
+    routing_diagnostics: RoutingDiagnostics | None = None
 
     @classmethod
     def of(cls, results: Results, file: Path) -> Self:

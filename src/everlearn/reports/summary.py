@@ -32,6 +32,9 @@ def print_run(results: Results) -> None:
     for column, cell in zip(extras.columns[2:], extras.rows[0][1][2:], strict=True):
         print_text(f"{column.title}: {cell.text} ({column.meaning}).")
     print_text(tables.describe(protocol))
+    for table in tables.routing_tables(protocol):
+        _heading(table.title)
+        _print(table)
 
 
 def print_comparison(comparison: Comparison) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from everlearn.reports import routing
 from everlearn.reports.comparison import PRETRAINED, Protocol, Row, Stat, summarise
 from everlearn.reports.paired import PAIRED, difference
 
@@ -100,7 +101,16 @@ def protocol_tables(protocol: Protocol, keys: Sequence[str] = BRIEF) -> list[Tab
         tables.append(_against(protocol, protocol.baseline))
     if protocol.per_seed:
         tables.append(_per_seed(protocol, keys))
+    tables += routing_tables(protocol)
     return [*tables, *(_published(protocol, source) for source in sources)]
+
+
+def routing_tables(protocol: Protocol) -> list[Table]:
+    """One table, or none if no run has routing diagnostics."""
+    columns = [Column("Method"), *(Column(*column[:2]) for column in routing.COLUMNS.values())]
+    found = [(row, [Cell(*mean) for mean in routing.means(row)]) for row in protocol.rows]
+    rows = [(row, [Cell(row.label), *cells]) for row, cells in found if cells]
+    return [Table("Routing diagnostics", columns, rows, routing.notes(protocol))] if rows else []
 
 
 def leaderboard(protocol: Protocol, keys: Sequence[str]) -> Table:

@@ -87,6 +87,11 @@ class MetaGraph(nn.Module):
         """The weights that tasks share: all but the head."""
         return trainable(self.stem, self.layers)
 
+    def statistics(self) -> list[Tensor]:
+        """The running statistics of the body's norms."""
+        buffers = (*self.stem.named_buffers(), *self.layers.named_buffers())
+        return [buffer for name, buffer in buffers if "running_" in name]
+
     def regions(self, body: Sequence[Tensor], paths: Tensor) -> list[Region | None]:
         """The part of each weight of the body that any of these paths uses."""
         used: dict[Tensor, Region] = dict.fromkeys(self.stem.parameters(), WHOLE)

@@ -1,6 +1,7 @@
 """The two stages of section 3.3: pre-training, and training controller and meta-graph by turns."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ from everlearn.methods.instaparam.graph import LAYERS, MakeLayer, MetaGraph, com
 from everlearn.methods.instaparam.layers import BlockLayer, SuperkernelLayer
 from everlearn.methods.instaparam.routers import LearnedRouter, Proposal, RandomRouter
 from everlearn.methods.instaparam.settings import FullConfig, SingleConfig
+from everlearn.methods.instaparam.statistics import TaskStatistics
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.network import evaluating
@@ -54,6 +56,7 @@ class RoutedLearner(Learner):
         self.optimizer.grow(trainable(self.graph))
         self.drop_dice = RandomStream(setup.seed, "drop-path")
         self.only_pretrained = Counters()
+        self.statistics = TaskStatistics() if config.task_statistics else None
 
     @classmethod
     def require(cls, scenario: Scenario, model: ModelConfig) -> None:
@@ -66,6 +69,8 @@ class RoutedLearner(Learner):
         self.graph.head.grow(layout.classes)
         self.optimizer.grow(trainable(self.graph))
         self.only_pretrained.pad(layout.tasks)
+        if self.statistics:
+            self.statistics.grow(layout.tasks, self.graph.statistics())
         if isinstance(self.router, LearnedRouter):
             self.router.grow(layout.tasks)
 
@@ -87,21 +92,41 @@ class RoutedLearner(Learner):
 
     def end_task(self, task: int) -> None:
         self.anchors.consolidate(self.graph.body())
+        if self.statistics:
+            self.statistics.store(task, self.graph.statistics())
         if isinstance(self.router, LearnedRouter):
             self.router.end_task(task)
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
-        return self.within(self.graph.head(self.inspect(images, task)["embedding"]), task)
+        return self.follow(images, self.paths(images, task), task)
 
     def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
+        paths = self.paths(images, task)
+        embedding = self._embed(images, paths, task)
+        return {"path": paths.to(embedding), "embedding": embedding}
+
+    def paths(self, images: Tensor, task: int | None) -> Tensor:
+        """The blocks that each image takes at test time."""
         self.within(torch.zeros_like(self.graph.head.bias), task)  # refuses an unknown task
         if task is not None and self.only_pretrained.values[task]:
-            paths = torch.ones(len(images), *self.path_shape, dtype=torch.bool)
-        else:
-            paths = completed(self.router(images, task))
-        with evaluating(self.graph):
-            embedding = self.graph.features(self.graph.stem(self.graph.encode(images)), paths)
-        return {"path": paths.to(embedding), "embedding": embedding}
+            return torch.ones(len(images), *self.path_shape, dtype=torch.bool)
+        return completed(self.router(images, task))
+
+    def follow(self, images: Tensor, paths: Tensor, task: int | None) -> Tensor:
+        """The logits when the images take these paths."""
+        return self.within(self.graph.head(self._embed(images, paths, task)), task)
+
+    def routes_by_image(self, task: int) -> bool:
+        """False where the task has a single path by design."""
+        return self.config.routing != "random-per-task" and not self.only_pretrained.values[task]
+
+    def _embed(self, images: Tensor, paths: Tensor, task: int | None) -> Tensor:
+        graph = self.graph
+        restored: AbstractContextManager[None] = nullcontext()
+        if self.statistics:
+            restored = self.statistics.restored(task, graph.statistics())
+        with evaluating(graph), restored:
+            return graph.features(graph.stem(graph.encode(images)), paths)
 
     def _pretrain(self, maps: Tensor, batch: Batch) -> Losses:
         keep = policy.keep_chance(batch.progress or 0, self.config.drop_path)
@@ -116,11 +141,10 @@ class RoutedLearner(Learner):
             return self._train_graph(self.graph(stem, paths), paths, batch, first)
         proposal = self.router.propose(batch.images)
         logits = self.graph(stem, proposal.drawn)
-        policy_loss = self.router.reinforce(
-            proposal, self._advantage(stem, logits, proposal, batch)
-        )
+        advantage = self._advantage(stem, logits, proposal, batch)
+        policy_loss = self.router.reinforce(proposal, advantage, batch.labels)
         if first and batch.epoch == 0:
-            self.router.count(proposal.greedy)
+            self.router.count(proposal)
         return {
             **self._train_graph(logits, proposal.drawn, batch, first),
             "controller": policy_loss,

@@ -34,6 +34,19 @@ def policy_loss(chances: Tensor, drawn: Tensor, advantage: Tensor, entropy_weigh
     return -(advantage * log_likelihood + entropy_weight * entropy).mean()
 
 
+def class_information(chances: Tensor, labels: Tensor) -> Tensor:
+    """The mutual information between drawing a block and the class, summed over blocks."""
+
+    def entropy(chance: Tensor) -> Tensor:
+        chance = chance.clamp(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)
+        return -(chance * chance.log() + (1 - chance) * (1 - chance).log()).sum(-1)
+
+    chances, same_class = chances.flatten(1), (labels[:, None] == labels).to(chances)
+    with torch.autocast(chances.device.type, enabled=False):
+        by_class = same_class @ chances / same_class.sum(1, keepdim=True)
+    return entropy(chances.mean(0)) - entropy(by_class).mean()
+
+
 def keep_chance(progress: float, final_drop: float) -> float:
     """Pre-training keeps every block for its first half, then drops more and more."""
     return 1 - final_drop * max(0.0, 2 * progress - 1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from everlearn.core.seeding import RandomStream, generator, seeded
 from everlearn.core.state import Counters, to_device
 from everlearn.methods.instaparam import policy
-from everlearn.methods.instaparam.controller import Controller
+from everlearn.methods.instaparam.controller import Controller, ScoreSpread
 from everlearn.methods.instaparam.graph import LAYERS, completed
 from everlearn.methods.instaparam.layers import MakeNorm
 from everlearn.methods.instaparam.settings import SharedConfig
@@ -27,15 +27,16 @@ class Proposal(NamedTuple):
 
 class LearnedRouter(nn.Module):
     history: Tensor
-    """H of eq. 8: how many images of finished tasks had each block on their greedy path."""
+    """H of eq. 8: how many images of finished tasks had each block on their path."""
     recent: Tensor
     """The same count for the present task."""
 
     def __init__(self, config: SharedConfig, options: int, norm: MakeNorm, seed: int) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.seed = config, seed
         with seeded(seed, "controller"):
-            self.controller = Controller(options, norm)
+            self.controller = Controller(options, norm, config.score_spread)
+        self._draw_offsets(task=0)
         self.adam = Optimizer(config.controller_lr, "adam")
         self.adam.grow(trainable(self.controller))
         self.copies = nn.ModuleList()
@@ -59,19 +60,21 @@ class LearnedRouter(nn.Module):
 
     def propose(self, images: Tensor) -> Proposal:
         config, probabilities = self.config, self.controller(images)
-        chances = policy.chances(
-            probabilities, self.history, config.probability_bound, config.exploration
-        )
+        used = self.history + self.recent * (config.exploration_counts == "batches")
+        chances = policy.chances(probabilities, used, config.probability_bound, config.exploration)
         drawn = torch.rand(chances.shape, generator=self.dice.roll()) < chances.cpu()
         return Proposal(chances, drawn, (probabilities >= config.threshold).cpu())
 
-    def reinforce(self, proposal: Proposal, advantage: Tensor) -> Tensor:
+    def reinforce(self, proposal: Proposal, advantage: Tensor, labels: Tensor) -> Tensor:
         """One step towards the drawn paths that earned more than the greedy ones."""
         drawn = to_device(proposal.drawn, advantage.device)
         loss = policy.policy_loss(proposal.chances, drawn, advantage, self.config.entropy_weight)
+        if weight := self.config.information_weight:
+            loss = loss - weight * policy.class_information(proposal.chances, labels)
         return self.adam.minimize({"policy": loss}, trainable(self.controller))["policy"]
 
-    def count(self, paths: Tensor) -> None:
+    def count(self, proposal: Proposal) -> None:
+        paths = proposal.drawn if self.config.exploration_counts == "batches" else proposal.greedy
         self.recent += to_device(completed(paths).sum(0), self.recent.device)
 
     def end_task(self, task: int) -> None:
@@ -79,6 +82,13 @@ class LearnedRouter(nn.Module):
         self.stored.values[task] = 1
         self.history += self.recent
         self.recent.zero_()
+        self._draw_offsets(task + 1)
+
+    def _draw_offsets(self, task: int) -> None:
+        """Each task leans towards blocks of its own, and its images choose from there."""
+        if isinstance(spread := self.controller.spread, ScoreSpread):
+            draws = torch.randn(len(spread.offset), generator=generator(self.seed, "offsets", task))
+            spread.offset.copy_(self.config.score_offset + draws)
 
 
 class RandomRouter(nn.Module):

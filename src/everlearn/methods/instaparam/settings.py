@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from everlearn.core.settings import Before
 from everlearn.learner.base import Learner
 from everlearn.learner.sgd import Rate
 from everlearn.losses.ewc import Strength
@@ -51,8 +52,16 @@ class SharedConfig(OptimizerConfig, Learner.Config):
     """Who picks the paths: the controller, or chance for each image or for each task."""
     random_share: Share = 0.5
     """The chance of each block under random routing."""
-    controller_lr: Rate = 0.01
+    controller_lr: Annotated[Rate, Before(0.01)] = 0.001
     """Learning rate of the controller (Adam)."""
+    score_spread: Annotated[NonNegativeFloat, Before(0.0)] = 4.0
+    """Standardise each block's score over images to this deviation; 0 leaves it as it is."""
+    score_offset: float = Field(-0.5, ge=-3, le=3)
+    """The mean of those standardised scores, in deviations. A lower one picks fewer blocks."""
+    information_weight: Annotated[NonNegativeFloat, Before(0.0)] = 100.0
+    """Weight of the controller's bonus for paths that depend on the class; 0 turns it off."""
+    task_statistics: Annotated[bool, Before(False)] = True
+    """Test each finished task with the running statistics that the meta-graph had at its end."""
     threshold: Share = 0.5
     """The greedy path, used at test time, takes the blocks at least this likely (μ)."""
     probability_bound: float = Field(0.98, gt=0.5, le=1)
@@ -61,6 +70,8 @@ class SharedConfig(OptimizerConfig, Learner.Config):
     """Weight of the controller's entropy bonus (β)."""
     exploration: Share = 0.1
     """The most that earlier tasks' use takes off a block's chance (γ); 0 turns it off."""
+    exploration_counts: Literal["tasks", "batches"] = "tasks"
+    """Count the greedy paths of finished tasks, or the drawn paths of every batch (eq. 8)."""
     penalty: Literal["ewc", "l2", "off"] = "ewc"
     """What holds the picked blocks near their values after earlier tasks."""
     ewc_weight: Strength = 100.0
