@@ -1,5 +1,7 @@
 """MuFAN's objective, against NumPy and SciPy written from the paper's equations."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -230,3 +232,38 @@ def test_parameter_counts_of_table_8():
     assert trained == 11_229_698
     assert sum(weight.numel() for weight in mufan.parameters()) == 14_565_234 + 80  # SPN's blends
     assert sum(weight.numel() for weight in er_ring.parameters()) == 11_202_162
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        (
+            {"distill_per_image": 2, "distill_new_classes": True},
+            2 * (math.log(2 + 4 + 2) - math.log(2 * 4) / 2 - math.log(2)),
+        ),
+        ({"distill_per_image": 2}, 2 * (math.log(6) - math.log(8) / 2 - math.log(2))),
+        (
+            {},
+            10 / 2 * (math.log(6) - math.log(8) / 2 - math.log(2)),
+        ),
+        ({"distill_per_image": 2, "distill_weight": 0}, 0),
+    ],
+)
+def test_task_free_distillation_by_hand(method, expected):
+    """The targets are (1/2, 1/2), and the student's odds are 2 : 4 : 2 with a newer class."""
+    learner = build_learner("mufan", "task-free", method=method, model=PIXELS, image_size=16)
+    learner.grow(Layout((3,)))
+    learner.memory.add(batch_of([0, 2], None))
+    learner.memory.record([0], torch.zeros(1, 2))
+    logits = 2 * torch.tensor([[2.0, 4, 2], [9, 1, 1]]).log()
+    loss = learner._distillation(logits, learner.memory.read([0, 1]))
+    assert loss.item() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("each", [True, False])
+def test_a_group_can_share_one_crop_and_flip(each):
+    learner = build_learner("mufan", method={"augment_each_image": each}, model=PIXELS)
+    copies = batch_of([0], 0).images.repeat(8, 1, 1, 1)
+    views = torch.stack([learner.augment(copies) for _ in range(3)])
+    assert (views != copies).any()
+    assert (views != views[:, :1]).any() == each

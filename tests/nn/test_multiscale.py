@@ -252,3 +252,15 @@ def test_ways_to_write_layers(given, layers):
 def test_bad_settings_are_refused(values, message):
     with pytest.raises(InputError, match=message):
         ModelConfig.parse(values, "model")
+
+
+def test_an_encoder_can_adapt_its_statistics_and_keep_its_weights(build):
+    module, images = build(train_encoder="statistics"), draw_images(4)
+    before, frozen = copy.deepcopy(module.state_dict()), module.eval()(images)
+    assert not module.train()(images).requires_grad
+    moved = {key for key, now in module.state_dict().items() if not torch.equal(now, before[key])}
+    assert {key.rpartition(".")[2] for key in moved} - {"num_batches_tracked"} == {
+        "running_mean",
+        "running_var",
+    }
+    assert not torch.allclose(module.eval()(images), frozen)

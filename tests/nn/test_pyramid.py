@@ -136,3 +136,18 @@ def test_unfrozen_projections_learn_and_are_folded_anew():
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@engines
+def test_the_printed_form_keeps_channels_and_mixes_scales_over_3x3(engine):
+    pyramid, maps = Pyramid(CHANNELS, 4, ccm_keeps_channels=True, csm_kernel=3), draw_maps()
+    expected = 0
+    for level, channels in reversed(list(enumerate(CHANNELS, 1))):
+        ccm, csm = pyramid.ccm[str(level)], pyramid.csm[str(level - 1)]
+        assert ccm.weight.shape[:2] == (channels, channels)
+        assert csm.weight.shape[1:] == (channels, 3, 3)
+        larger = torch.tensor(double(expected + project(ccm, maps[level - 1].numpy()))).float()
+        expected = torch.conv2d(larger, csm.weight, csm.bias, padding=1).numpy()
+    with use_engine(engine):
+        np.testing.assert_allclose(pyramid(maps), expected, atol=1e-5)
+    assert expected.shape == (2, 4, 16, 16)

@@ -65,7 +65,8 @@ def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
     if model.pyramid != "top-down":
         reasons["model.norm"] = f"with model.pyramid={model.pyramid}, which has no ResNet"
     if model.pyramid == "standard":
-        reasons["model.ccm"] = reasons["model.width"] = "with model.pyramid=standard"
+        keys = ("ccm", "ccm_keeps_channels", "csm_kernel", "width")
+        reasons |= {f"model.{key}": "with model.pyramid=standard" for key in keys}
     if method.get("relation_weight") == 0:
         others = (key for key in method if key.startswith("relation_") and key != "relation_weight")
         reasons |= {f"method.{key}": "while method.relation_weight is 0" for key in others}

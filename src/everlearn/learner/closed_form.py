@@ -15,7 +15,7 @@ from everlearn.nn.cached import is_recording
 from everlearn.nn.closed_form.head import SolvedHead
 from everlearn.nn.closed_form.streaming import WeightedHeads
 from everlearn.nn.closed_form.views import ViewHeads
-from everlearn.nn.config import ModelConfig, refuse_model_settings
+from everlearn.nn.config import PYRAMID_SETTINGS, ModelConfig, refuse_model_settings
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
 from everlearn.nn.encoders.views import VIEWS, View, ViewEmbedder
 
@@ -73,8 +73,8 @@ class ClosedFormLearner(Learner):
         super().require(scenario, model)
         if model.encoder is None:
             raise InputError(f"{cls.name} needs a pre-trained encoder. Set model.encoder.")
-        pyramid = ("pyramid", "encoder_layers", "ccm")
-        refuse_model_settings(cls.name, model, pyramid, "it pools the maps in method.depths")
+        why = "it pools the maps in method.depths"
+        refuse_model_settings(cls.name, model, PYRAMID_SETTINGS, why)
         refuse_model_settings(cls.name, model, ["train_encoder"], "its encoder is frozen")
 
     def grow(self, layout: Layout) -> None:

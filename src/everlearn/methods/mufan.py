@@ -8,17 +8,30 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counter
+from everlearn.data.augment import Augment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import MemorySize, ReplayLearner
-from everlearn.losses.distillation import DistillationConfig, distillation
+from everlearn.losses.distillation import DistillationConfig, distillation, divergence
 from everlearn.losses.relations import RelationConfig, Relations
-from everlearn.memory.slots import Slots
+from everlearn.memory.slots import Replay, Slots
 from everlearn.methods.registry import register
+
+_NEVER = -1e4  # a logit whose probability is zero, and whose logarithm is finite
+
+
+class GroupAugment(Augment):
+    """One draw for all the images, as in the authors' code."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not len(images):
+            return images
+        return super().forward(images.flatten(0, 1)[None]).view(images.shape)
 
 
 @register("mufan")
@@ -34,6 +47,12 @@ class Mufan(ReplayLearner):
         replay_size: NonNegativeInt = 50
         classes_per_task: PositiveInt = 5
         """Task-free only: this many classes in memory count as one task (the criterion S)."""
+        augment_each_image: bool = True
+        """Draw a crop and flip for each image; if false, one for each group of images."""
+        distill_per_image: NonNegativeFloat | None = None
+        """Task-free only: weight of an image's divergence. Unset: distill_weight / classes."""
+        distill_new_classes: bool = False
+        """Task-free only: classes newer than an image's targets count, with a target of zero."""
 
     model_defaults: ClassVar[Mapping[str, Any]] = {
         "encoder": "timm/resnet18.a1_in1k",
@@ -44,6 +63,8 @@ class Mufan(ReplayLearner):
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
+        if not config.augment_each_image:
+            self.augment = GroupAugment(setup.seed, setup.flip, config.augment)
         self.relations = Relations(config, setup.seed, self.multi_head)
         self.most_classes = Counter()
 
@@ -66,13 +87,11 @@ class Mufan(ReplayLearner):
             pairs = self.relations.draw(self.memory)
             views = self.views(past, *map(self.memory.read, pairs.anchors.values()))
             new_logits, past_logits, *anchor_logits = self.net.forward_groups(stream, *views)
-            mask = past.recorded & self.class_mask(past.labels)
-            drift = distillation(past_logits, past.logits, mask, config.distill_temperature)
             losses = self.step(
                 {
                     "stream": self.cross_entropy(new_logits, batch),
                     "replay": self.cross_entropy(past_logits, past),
-                    "distill": config.distill_weight * drift,
+                    "distill": self._distillation(past_logits, past),
                     "relation": self.relations.loss(pairs, anchor_logits),
                 }
             )
@@ -81,6 +100,17 @@ class Mufan(ReplayLearner):
     def end_task(self, task: int) -> None:
         self.record_task_targets(task)
         self.relations.record_tasks(self.memory, task + 1, self.teacher_logits)
+
+    def _distillation(self, logits: Tensor, past: Replay) -> Tensor:
+        config, task_free = self.config, self.setup.scenario == "task-free"
+        targets, mask = past.logits, past.recorded & self.class_mask(past.labels)
+        if task_free and config.distill_new_classes:
+            targets = targets.masked_fill(~mask, _NEVER)
+            mask = mask.any(1, keepdim=True).expand_as(mask)
+        arguments = logits, targets, mask, config.distill_temperature
+        if task_free and config.distill_per_image is not None and config.distill_weight:
+            return config.distill_per_image * divergence(*arguments)
+        return config.distill_weight * distillation(*arguments)
 
     def _record_if_classes_rose(self, written: list[int]) -> None:
         """Appendix F: a new class in memory stands in for the end of a task."""

@@ -10,9 +10,10 @@ from everlearn.core.settings import Settings
 
 NormName = Literal["bn", "brn", "rbn", "in", "gn", "ln", "sn", "cn", "spn", "bn+in", "bn+ln"]
 Stem = Literal["3x3-pool", "3x3", "7x7-pool"]
+PYRAMID_SETTINGS = ("pyramid", "encoder_layers", "ccm", "ccm_keeps_channels", "csm_kernel")
 
 NEEDS = {
-    "encoder": ("encoder_weights", "pyramid", "encoder_layers", "ccm", "train_encoder"),
+    "encoder": ("encoder_weights", *PYRAMID_SETTINGS, "train_encoder"),
     "backbone": ("backbone_weights", "pretrained", "train", "lora_rank", "input_size"),
 }
 
@@ -34,8 +35,12 @@ class ModelConfig(Settings):
     """Which of the encoder's four maps are used; 1 is the shallowest."""
     ccm: bool = True
     """Mix each map's channels with a fixed random 1×1 convolution before merging."""
-    train_encoder: bool = False
-    """Train the encoder instead of freezing it."""
+    ccm_keeps_channels: bool = False
+    """That convolution keeps each map's channel count, as MuFAN's paper describes it."""
+    csm_kernel: int = Field(1, ge=1, le=7)
+    """Size of the convolutions between scales: 1 in MuFAN's code, and 3 in its paper."""
+    train_encoder: bool | Literal["statistics"] = False
+    """Train the encoder, or only let its batch statistics adapt, instead of freezing it."""
     backbone: str | None = None
     """A network in place of the ResNet: any of timm's, facebook/dinov2-*, or a registered one."""
     backbone_weights: str | None = None
@@ -83,6 +88,13 @@ class ModelConfig(Settings):
         if not layers or len(set(layers) & {1, 2, 3, 4}) < len(layers):
             raise ValueError("choose one or more of 1, 2, 3 and 4, each at most once")
         return tuple(sorted(layers))
+
+    @field_validator("csm_kernel")
+    @classmethod
+    def _odd(cls, size: int) -> int:
+        if size % 2 == 0:
+            raise ValueError("it must be odd")
+        return size
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

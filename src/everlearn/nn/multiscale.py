@@ -17,10 +17,18 @@ class MultiScale(nn.Module):
         if config.encoder is None:
             raise InputError("A multi-scale input needs an encoder. Set model.encoder.")
         layers = config.encoder_layers
-        self.trainable = config.train_encoder
+        self.trainable = bool(config.train_encoder)
         self.encoder = Encoder(config.encoder, config.encoder_weights, layers, self.trainable)
+        if config.train_encoder == "statistics":
+            self.encoder.requires_grad_(False)
         self.pyramid = Pyramid(
-            self.encoder.channels, config.width, kind=config.pyramid, layers=layers, ccm=config.ccm
+            self.encoder.channels,
+            config.width,
+            kind=config.pyramid,
+            layers=layers,
+            ccm=config.ccm,
+            ccm_keeps_channels=config.ccm_keeps_channels,
+            csm_kernel=config.csm_kernel,
         )
 
     @property

@@ -20,7 +20,8 @@ class Pyramid(CachedWeights):
 
     Each level has half the resolution of the one before. `layers` gives the maps' levels where
     they are not 1, 2, 3, ... Cross-channel mixing (`ccm`) takes level l to `width` × 2^(l-1)
-    channels. Cross-scale mixing (`csm`) carries the sum so far to the next level:
+    channels, or keeps the map's own. Cross-scale mixing (`csm`) is a convolution of size
+    `csm_kernel` that carries the sum so far to the next level:
 
     - "top-down" enlarges it, down to level 0: `width` channels at twice the size of level 1;
     - "bottom-up" max-pools it, up to the deepest map;
@@ -37,6 +38,8 @@ class Pyramid(CachedWeights):
         kind: Kind = "top-down",
         layers: Sequence[int] | None = None,
         ccm: bool = True,
+        ccm_keeps_channels: bool = False,
+        csm_kernel: int = 1,
     ) -> None:
         super().__init__()
         if kind not in get_args(Kind):
@@ -51,15 +54,19 @@ class Pyramid(CachedWeights):
         own = dict(zip(self.layers, channels, strict=True))
         mixed = {level: width * 2 ** max(level - 1, 0) for level in range(last + 1)}
         self.ccm = nn.ModuleDict()
-        if ccm and kind != "standard":
-            self.ccm.update({str(at): nn.Conv2d(own[at], mixed[at], 1) for at in self.layers})
-        else:
+        mixes_channels = ccm and kind != "standard"
+        if ccm_keeps_channels or not mixes_channels:
             mixed |= own
+        if mixes_channels:
+            self.ccm.update({str(at): nn.Conv2d(own[at], mixed[at], 1) for at in self.layers})
 
         routes = {"top-down": range(last, -1, -1), "bottom-up": range(first, last + 1)}
         self.route = list(routes.get(kind, [last]))
         steps = zip(self.route, self.route[1:], strict=False)
-        self.csm = nn.ModuleDict({str(to): nn.Conv2d(mixed[at], mixed[to], 1) for at, to in steps})
+        self.csm, padding = nn.ModuleDict(), csm_kernel // 2
+        for at, to in steps:
+            self.csm[str(to)] = nn.Conv2d(mixed[at], mixed[to], csm_kernel, padding=padding)
+        self.foldable = kind == "top-down" and csm_kernel == 1
         self.out_channels = mixed[self.route[-1]]
         self.requires_grad_(False)
 
@@ -73,7 +80,7 @@ class Pyramid(CachedWeights):
         fixed = not any(weight.requires_grad for weight in self.parameters())
         if not fixed:
             self._derived.clear()
-        fold = self.kind == "top-down" and fixed and fast_form_allowed(self.ccm, self.csm)
+        fold = self.foldable and fixed and fast_form_allowed(self.ccm, self.csm)
         merged = self._folded(given, sizes) if fold else self._plain(given, sizes)
         if not is_recording():
             count(len(merged) * self._flops(sizes), merged)

@@ -17,7 +17,8 @@ def _from_mufan(benchmark: str, run: Mapping[str, Any]) -> Iterator[str]:
     if benchmark == "mini-imagenet" and run["data.split_lists"] is None:
         yield "Without data.split_lists, the test split and class order are not the paper's."
     if run["model.encoder"] is not None:
-        yield "The pyramid follows the authors' code where that differs from the paper."
+        if run["model.csm_kernel"] != 3 or not run["model.ccm_keeps_channels"]:
+            yield "The pyramid follows the authors' code where that differs from the paper."
         if not run["model.train_encoder"]:
             yield "The encoder's batch norms are frozen; the authors' code lets them adapt."
     if method == "mufan":
@@ -38,6 +39,10 @@ def _from_instaparam(run: Mapping[str, Any]) -> Iterator[str]:
     yield "The paper gives no hyperparameters; each method's defaults stand in."
     if run["method.name"] in ("instaparam", "instaparam-single"):
         yield "The blocks, the reward and the exploration counts follow the authors' code."
+        if run["method.score_spread"] or run["method.information_weight"]:
+            yield "The controller's scores are standardised, or it has an information bonus."
+        if run["method.task_statistics"] and run["model.norm"] != "gn":
+            yield "Each task is tested with its own running statistics."
         if run["method.standardise_features"]:
             yield "Pooled features are standardised before the head; the paper's are not."
     elif run["method.name"] != "hat" and run["model.stem"].endswith("-pool"):  # HAT has no ResNet
