@@ -69,3 +69,9 @@ def test_growth_copies_only_the_new_rows_to_the_teacher():
     expected = teachers_bias.clone()
     learner.grow(Layout((2, 2, 3)))
     assert torch.equal(teachers_bias, torch.cat([expected, learner.net.head.bias[4:]]))
+
+
+def test_the_teacher_can_start_at_a_share_of_the_student():
+    learner = tiny("er-mkd", teacher_start=0.01)
+    expected = [0.01 * weight for weight in weights(learner.net).values()]
+    torch.testing.assert_close(list(learner.teacher.buffers()), expected)

@@ -36,13 +36,15 @@ class ErMkd(Er):
         """Softmax temperature of the teacher's loss."""
         teacher_rate: float = Field(0.01, gt=0, le=1)
         """How far the teacher moves towards the student after each step (α)."""
+        teacher_start: float = Field(1.0, gt=0, le=1)
+        """The teacher's weights start at this share of the student's; the authors' at 0.01."""
 
     optimizer_key = "adam"
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.augment = StrongAugment(setup.seed, setup.flip, config.augment)
-        self.teacher = MeanTeacher(config.teacher_rate)
+        self.teacher = MeanTeacher(config.teacher_rate, config.teacher_start)
         self.grow(self.layout)  # so that the teacher can answer before any class is known
 
     def grow(self, layout: Layout) -> None:

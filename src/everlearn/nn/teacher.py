@@ -11,19 +11,19 @@ from everlearn.optim.gradients import trainable
 class MeanTeacher(nn.Module):
     """Holds only the weights that train. It borrows the student's layers to run them."""
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float, start: float = 1.0) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self.start = rate, start
 
     def grow(self, student: nn.Module) -> None:
-        """Copy the weights, and the rows of weights, that the student has gained."""
+        """Copy the weights, and the rows of weights, that the student has gained, times `start`."""
         for index, weight in enumerate(trainable(student)):
             name = f"weight_{index}"
             if hasattr(self, name):
                 own = self.get_buffer(name)
-                append(own, weight.detach()[len(own) :])
+                append(own, self.start * weight.detach()[len(own) :])
             else:
-                self.register_buffer(name, weight.detach().clone())
+                self.register_buffer(name, self.start * weight.detach())
 
     @torch.no_grad()
     def follow(self, student: nn.Module) -> None:
