@@ -66,8 +66,9 @@ def u16(values):
             COLOUR,
         ),
         (tiff(GREY, bigtiff=True), GREY),
+        (tiff(GREY.astype("u4") * 0x01010101), GREY),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_tiffs_follow_their_tags(content, expected):
     notes = []
@@ -92,6 +93,13 @@ def test_one_scale_for_all_images_keeps_their_brightness(tmp_path, caplog):
     assert "bright.tif is nearly black" in caplog.text
     items[0].open(white=1023)
     assert "bright.tif is clipped" in caplog.text
+
+
+def test_a_fourth_channel_is_not_lost_silently():
+    notes, planes = [], np.stack([*np.moveaxis(COLOUR, 2, 0), GREY])
+    content = tiff(planes, imagej=True, metadata={"axes": "CYX"})
+    assert distance(decode(content, notes=notes), COLOUR) == 0
+    assert notes == ["has 4 channels, and only the first three are used"]
 
 
 def test_a_mask_of_zeros_and_ones_is_named_once_for_its_folder(tmp_path, caplog):

@@ -38,6 +38,7 @@ def write(root, files):
 
 WITH_TEST = [
     folders("training_set", "test_set"),
+    folders("train", "public_test"),
     folders("Training Data", "TestImages"),
     folders("seg_train/seg_train", "seg_test/seg_test") | {"seg_pred/seg_pred/a.png": 9},
     folders("set/v1/train2017/images", "set/v1/val2017/images"),
@@ -60,6 +61,8 @@ WITH_TEST = [
     FLAT | {"l.csv": "TRAIN,gs://x/a.png,cat\nTRAIN,gs://x/b.png,dog\nTEST,gs://x/c.png,cat"},
 ]
 WITHOUT_TEST = [
+    {"train/001.png": 1, "train/002.png": 2, "train.csv": "id,label\n1,cat\n2,dog"},
+    FLAT | {"l.csv": "mask,image,label\nc.png,a.png,cat\nc.png,b.png,dog"},
     SPLIT | {"train.csv": "id,age,label\na,1,cat\nb,2,dog", "test.csv": "id,age\na,3"},
     {"cat/1.png": 1, "dog/2.png": 2, "metadata.csv": "file,label\ncat/1.png,0\ndog/2.png,1"},
     {"cat/1.png": 1, "dog/2.png": 2, "metadata.csv": "camera,lens\nA,B"},
@@ -122,6 +125,10 @@ def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
         ({f"{a}/{b}/1.png": 1 for a in "AB" for b in "xy"}, ["A", "B"], "same subfolders: x, y"),
         ({"train/images/1.png": 1, "valid/images/1.png": 2}, ["images"], "taken for classes"),
         ({"train/1.png": 1}, ["train"], "taken for classes"),
+        ({"train/a/1.png": 1, "train/b/1.png": 1, "new/1.png": 1}, ["new", "train"], "one class"),
+        ({"train/all/a/1.png": 1, "train/all/b/1.png": 1}, ["all"], "all is read as one class"),
+        ({"bus/a.png": 1, "train/b.png": 1, "l.csv": "bus/a.png,3"}, ["bus", "train"], ""),
+        (FLAT | {"l.csv": "f,label,use\na.png,x,train\nb.png,x,test\nc.png,x,no"}, ["x"], "'use'"),
         (
             {"1.png": 1, "2.png": 2, "sales.csv": "n,v\n" + "1,5\n2,7\n" * 9},
             ["in"],
@@ -133,7 +140,7 @@ def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
             "give that file",
         ),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_doubtful_layouts(tmp_path, files, classes, warning):
     source = open_source(write(tmp_path / "in", files))
@@ -156,9 +163,10 @@ def test_doubtful_layouts(tmp_path, files, classes, warning):
         ),
         (FLAT | {"v1.csv": "a.png,cat", "v2.csv": "a.png,dog"}, "several lists"),
         ({"1.png": 1, "l.csv": "/x/cat/1.png,cat\n/x/dog/1.png,dog"}, "both lead to"),
+        ({"0.png": 1, "1.png": 2, "l.csv": "n,photo,label\n0,1,a\n1,0,b"}, "names the images"),
         ({"/".join("d" * 70) + "/a.png": 1}, "64 levels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_unclear_layouts_are_refused(tmp_path, files, message):
     with pytest.raises(InputError, match=message):

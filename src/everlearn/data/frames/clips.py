@@ -167,8 +167,10 @@ def _clip(file: File, fps: float | None, warnings: list[str]) -> Clip | None:
         if name.endswith((".tif", ".tiff")):
             check_bytes(file.size)
             with file.open() as stream:
-                pages = list(range(len(tiff.Tiff(stream))))
-            return Clip(file, "pages", pages) if len(pages) > 1 else None
+                if len(pages := tiff.Tiff(stream)) == 1:
+                    return None
+            warnings += [f"{file.name} {note}." for note in pages.notes]
+            return Clip(file, "pages", list(range(len(pages))))
         times = (
             [time for time, _ in _animation(file, 0)] if fps and name.endswith(_ANIMATIONS) else []
         )

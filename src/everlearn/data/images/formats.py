@@ -31,6 +31,7 @@ def read(content: bytes, at_least: int | None, notes: list[str]) -> Picture:
     """The file's first picture."""
     if content.startswith(tiff.MAGIC):
         pages = tiff.Tiff(io.BytesIO(content))
+        notes += pages.notes
         if len(pages) > 1:
             notes.append("has several pages, and only the first is used")
         return pages.picture(0)

@@ -15,7 +15,7 @@ MAX_PAGES = 10_000
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _DESCRIPTION, _ORIENTATION = 254, 258, 262, 270, 274
-_MAX_VALUE, _SIGNED_MIN_VALUE, _SIGNED_MAX_VALUE = 281, 340, 341
+_MAX_VALUE, _SAMPLE_FORMAT, _SIGNED_MIN_VALUE, _SIGNED_MAX_VALUE = 281, 339, 340, 341
 _THUMBNAIL_OR_MASK = 0b101
 
 
@@ -43,7 +43,7 @@ class Tiff:
                 self.pages.append(number)
         self.pages = self.pages or [0]
         # ImageJ and OME-TIFF store each colour channel as a page.
-        stated = re.search(r'(?m)^channels=([23])$|SizeC="([23])"', description)
+        stated = re.search(r'(?m)^channels=([1-9]\d?)$|SizeC="([1-9]\d?)"', description)
         channels = int(stated[1] or stated[2]) if stated else 1
         in_order = "SizeC" not in description or "XYC" in description or channels == len(self.pages)
         file.seek(0)
@@ -55,8 +55,13 @@ class Tiff:
     def __len__(self) -> int:
         return len(self.pages) // self.channels
 
+    @property
+    def notes(self) -> list[str]:
+        lost = f"has {self.channels} channels, and only the first three are used"
+        return [lost] if self.channels > 3 else []
+
     def picture(self, index: int) -> Image.Image | HighBitImage:
-        pages = self.pages[index * self.channels : (index + 1) * self.channels]
+        pages = self.pages[index * self.channels : (index + 1) * self.channels][:3]
         first, *others = map(self._page, pages)
         if not others:
             return first
@@ -113,7 +118,10 @@ def from_pillow(image: Image.Image) -> HighBitImage | None:
     """A loaded image's values, if it is one of Pillow's high-bit grey kinds."""
     if not image.mode.startswith(("I", "F")):
         return None
-    return _tagged(np.asarray(image), getattr(image, "tag_v2", {}))
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    if image.mode == "I" and _first(tags, _BITS, 0) == 32 and _first(tags, _SAMPLE_FORMAT, 1) == 1:
+        values = values.view(np.uint32)  # Pillow takes them for signed
+    return _tagged(values, tags)
 
 
 def _tagged(values: np.ndarray, tags: Mapping[int, Any]) -> HighBitImage:

@@ -83,11 +83,6 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
             f"The training images in {tree.path} are not in class folders. "
             "Put each class in a folder of its own, or give a CSV list of path and label."
         )
-    if len(only := root.filled) == 1 and not _splits(root) and len(only[0].filled) > 1:
-        warnings.append(
-            f"All images are in the one class {only[0].name}. "
-            f"If its subfolders are the classes, give {tree.path / only[0].name}."
-        )
 
     items: dict[int, list[Item]] = defaultdict(list)
     names: set[str] = set()
@@ -143,6 +138,13 @@ def _classes_in(
             _report_loose(domain, warnings)
             yield from ((split, class_name(domain.name), f.name, f) for f in domain.children)
         return
+    for child in parent.filled if split == TRAIN else ():
+        is_suspect = len(parent.filled) == 1 or split_named(child.name) is not None
+        if is_suspect and len(child.filled) > 1:
+            warnings.append(
+                f"{child.name} is read as one class. If its subfolders are the classes "
+                f"({some([each.name for each in child.filled], 3)}), give that folder."
+            )
     below = [{each.name for each in child.filled} for child in parent.filled]
     if split == TRAIN and len(below) > 1 and len(shared := set.intersection(*below)) > 1:
         warnings.append(
@@ -157,11 +159,24 @@ def _splits(root: _Folder) -> list[tuple[int, _Folder]]:
     """Training split first. Empty where "train" is a class, as beside "bus" and "car"."""
     named = [(*found, child) for child in root.filled if (found := parse_split(child.name))]
     named.sort(key=lambda each: (each[0], len(each[1])))
+    if not named:
+        return []
+    _, first_rest, first = named[0]
     # The rest of the names must agree: seg_train and seg_test, not train_station and test_tube.
-    splits = [(split, child) for split, rest, child in named if rest in ("", named[0][1])]
+    # With the same classes inside, one name may have more words: train and public_test.
+    splits = [
+        (split, child)
+        for split, rest, child in named
+        if rest == first_rest
+        or (split != TRAIN and "" in (rest, first_rest) and _inside(first) & _inside(child))
+    ]
     is_pair = len({split for split, _ in splits}) > 1 and splits[0][0] == TRAIN
     is_all = len(splits) == len(root.filled) and (is_pair or not any(rest for _, rest, _ in named))
-    return splits if splits and splits[0][1].holds_classes and (is_pair or is_all) else []
+    return splits if first.holds_classes and (is_pair or is_all) else []
+
+
+def _inside(split: _Folder) -> set[str]:
+    return {child.name.casefold() for child in _unwrapped(split).filled}
 
 
 def _is_split_class(folder: _Folder) -> bool:

@@ -10,10 +10,11 @@ from everlearn.data.frames.video import is_media_name
 from everlearn.data.items import Source, some
 from everlearn.data.readers.columns import Columns, find_column
 from everlearn.data.readers.files import Tree, base_name, folder_name
+from everlearn.data.readers.lists.paths import UnclearPaths
 from everlearn.data.readers.lists.reader import NoLabels, Splits, labelled_images
 from everlearn.data.readers.lists.rows import SUFFIXES, cell_at
 from everlearn.data.readers.lists.table import Table, read_table
-from everlearn.data.readers.splits import gather_splits, split_in_path
+from everlearn.data.readers.splits import gather_splits, is_filler, parse_split, split_in_path
 
 _METADATA, _ONE_HOT = ("metadata.csv", "metadata.jsonl"), "_classes.csv"  # Hugging Face, Roboflow
 _MAX_LISTS = 50  # more than that are notes on single images
@@ -21,8 +22,7 @@ _MAX_LISTS = 50  # more than that are notes on single images
 
 def read_lists_beside(tree: Tree, named: Columns, warnings: list[str]) -> Source | None:
     """None if the folders give the labels. A list that contradicts them gets a warning."""
-    folders = {folder_name(key) for key in tree.files if is_media_name(key)}
-    is_unsorted = len(folders) == len(set(map(split_in_path, folders)))  # one folder for each split
+    is_unsorted = _is_unsorted(tree)
     samples = _samples(tree, named, must_read=is_unsorted)
     keys = [key for key, table in samples.items() if _outranks_folders(key, table)]
     if named or is_unsorted:
@@ -39,6 +39,14 @@ def read_lists_beside(tree: Tree, named: Columns, warnings: list[str]) -> Source
     return _read(tree, headed or keys, named)
 
 
+def _is_unsorted(tree: Tree) -> bool:
+    """Whether the images lie in one folder, or in one for each split that is not a class."""
+    folders = {folder_name(key) for key in tree.files if is_media_name(key)}
+    names = {base_name(folder) for folder in folders}
+    are_splits = all(parse_split(name) or is_filler(name) for name in names)
+    return len(folders) == 1 or (are_splits and len(folders) == len({*map(split_in_path, folders)}))
+
+
 def _samples(tree: Tree, named: Columns, must_read: bool) -> dict[str, Table]:
     """The first rows of each list that leads to images."""
     keys = [key for key in tree.files if key.lower().endswith(SUFFIXES)]
@@ -48,8 +56,8 @@ def _samples(tree: Tree, named: Columns, must_read: bool) -> dict[str, Table]:
     for key in keys if len(keys) <= _MAX_LISTS else sorted(own):
         try:
             table = read_table(tree, key, path, [], sample=True)
-        except InputError:
-            if must_read and key in own:
+        except InputError as error:
+            if must_read and (key in own or isinstance(error, UnclearPaths)):
                 raise
             continue
         is_note = key.lower().endswith(".json") and len(table.rows) < 2

@@ -31,6 +31,10 @@ _PARQUET_ROW = re.compile(r"(.+) row \d+", re.DOTALL)
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 
 
+class UnclearPaths(InputError):
+    """A list leads to images, but in more than one way."""
+
+
 class Finder:
     """For one list. A list inside an archive reaches no file outside it."""
 
@@ -68,7 +72,7 @@ class Finder:
                 each for each in found if split_in_path(folder_name(each[0])) == split
             ] or found
         if len(found) > 1:
-            raise InputError(
+            raise UnclearPaths(
                 f"{text!r} in {self._tree.files[self._key].name} could be {found[0][1].name} or "
                 f"{found[1][1].name}. Write the folder and the file ending in the list."
             )
@@ -147,7 +151,10 @@ class Finder:
         for key, file in tree.files.items():
             if is_media_name(key) and key.startswith(above):
                 path = "/" + _fold(key.removeprefix(above))
-                for name in (base_name(path), base_name(path).rpartition(".")[0]):
+                stem = base_name(path).rpartition(".")[0]
+                # A spreadsheet drops the zeros at the start of a number.
+                number = stem.lstrip("0") or "0" if stem.isdecimal() else stem
+                for name in {base_name(path), stem, number}:
                     found[name].append((path, file))
         return found
 

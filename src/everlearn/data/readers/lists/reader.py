@@ -49,7 +49,7 @@ def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bo
     label_at = find_column("label", table.header, named, table.name)
     label_at = None if label_at == table.path_at else label_at
     domain_at = find_column("domain", table.header, named, table.name)
-    split_at, split_of = _split_column(table, named, label_at)
+    split_at, split_of = _split_column(table, named, label_at, warnings)
     label_of = _labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
     rows = _reviewed(table, label_at, warnings) if table.is_of_predictions else table.rows
     is_headed = label_at is not None and table.header
@@ -95,7 +95,7 @@ def _report_lines(table: Table, lines: list[int], lacking: str, warnings: list[s
 
 
 def _split_column(
-    table: Table, named: Columns, label_at: int | None
+    table: Table, named: Columns, label_at: int | None, warnings: list[str]
 ) -> tuple[int | None, dict[str, int]]:
     """By its heading, or else the one column that divides the rows into splits."""
     at = find_column("split", table.header, named, table.name)
@@ -114,6 +114,11 @@ def _split_column(
         splits = None if is_class else splits_of(title, values)
         if splits and len(set(splits.values())) > 1:
             found[index] = splits
+        elif not is_class and len(values) < 10 and len({*map(split_named, values)} - {None}) > 1:
+            warnings.append(
+                f"The column {title or index + 1!r} of {table.name} is not used as the split, "
+                f"because it holds more than train, test and val: {some(sorted(values))}."
+            )
     if len(found) > 1:
         titles = [cell_at(table.header, index) or index + 1 for index in found]
         raise InputError(

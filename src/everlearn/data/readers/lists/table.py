@@ -9,9 +9,9 @@ from everlearn.core.errors import InputError
 from everlearn.data import prediction_csv
 from everlearn.data.frames.video import is_media_name
 from everlearn.data.items import Item
-from everlearn.data.readers.columns import HEADINGS, Columns, find_column, heading
+from everlearn.data.readers.columns import HEADINGS, HOW_TO_NAME, Columns, find_column, heading
 from everlearn.data.readers.files import Tree
-from everlearn.data.readers.lists.paths import Finder
+from everlearn.data.readers.lists.paths import Finder, UnclearPaths
 from everlearn.data.readers.lists.rows import Row, cell_at, clean, read_rows
 from everlearn.data.readers.splits import TRAIN, split_in_path, split_named
 
@@ -67,14 +67,16 @@ def read_table(
         stated = (found for cell in cells if (found := split_named(cell)) is not None)
         return finder.search(text, next(stated, split))
 
-    for searches, (at, has_endings) in product((False, True), columns):
+    def leads_to_images(at: int, has_endings: bool, searches: bool) -> bool:
         if has_endings:
-            leads_to_images = any(find(cells, at, searches) for _, cells in rows)
-        else:  # any column of small numbers matches a few photos called 1.jpg and 2.jpg
-            tried = [cells for _, cells in rows[:: max(1, len(rows) // _TRIED)]]
-            hits = {cells[at] for cells in tried if find(cells, at, searches)}
-            leads_to_images = 2 * len(hits) >= max(1, len(tried) - 1)
-        if leads_to_images:
+            return any(find(cells, at, searches) for _, cells in rows)
+        # Any column of small numbers matches a few photos called 1.jpg and 2.jpg.
+        tried = [cells for _, cells in rows[:: max(1, len(rows) // _TRIED)]]
+        hits = {cells[at] for cells in tried if find(cells, at, searches)}
+        return 2 * len(hits) >= max(1, len(tried) - 1)
+
+    for searches, (at, has_endings) in product((False, True), columns):
+        if leads_to_images(at, has_endings, searches):
             first = next(
                 index
                 for index, (_, cells) in enumerate(rows)
@@ -85,6 +87,16 @@ def read_table(
                 rows[:first], named, first - 1 if has_endings else min(first, 1) - 1
             )
             header = list(map(clean, rows[header_at][1])) if header_at >= 0 else []
+            if not has_endings and find_column("path", header, named, name) != at:
+                label_at = find_column("label", header, {}, name)
+                rivals = (other for other, _ in columns if other not in (at, label_at))
+                if label_at is not None and any(
+                    leads_to_images(i, False, searches) for i in rivals
+                ):
+                    raise UnclearPaths(
+                        f"Cannot tell which column of {name} names the images. "
+                        + HOW_TO_NAME.format("path")
+                    )
             body = rows[first if has_endings else header_at + 1 :]
             return Table(name, header, body, at, split, finder, searches)
     if columns and columns[0][1]:
@@ -112,7 +124,8 @@ def _path_columns(name: str, rows: list[Row], named: Columns) -> list[tuple[int,
     if at is not None and ("path" in named or prediction_csv.is_header(list(map(heading, header)))):
         return [(at, at in endings)]
     if endings:  # a column of bare file names often stands beside the one that leads to the files
-        return [(index, True) for index, _ in endings.most_common(8)]
+        fullest = sorted(endings, key=lambda index: (-endings[index], index != at))
+        return [(index, True) for index in fullest[:8]]
     return [(index, False) for index in dict.fromkeys((at or 0, *range(min(4, len(header)))))]
 
 
