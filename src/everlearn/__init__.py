@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier as Classifier
+    from everlearn.classifier.export.exported import ExportedClassifier as ExportedClassifier
     from everlearn.core.batch import Batch as Batch
     from everlearn.core.errors import EverlearnError as EverlearnError
     from everlearn.core.errors import InputError as InputError
@@ -30,6 +31,7 @@ _HOMES = {
     "Classifier": "classifier.api",
     "Dice": "core.seeding",
     "EverlearnError": "core.errors",
+    "ExportedClassifier": "classifier.export.exported",
     "InputError": "core.errors",
     "Layout": "core.layout",
     "Learner": "learner.base",

@@ -143,12 +143,16 @@ class Classifier(Predicts):
         else:
             ModelFile(user_path(path)).write(self._model)
 
-    def export(self, path: PathLike) -> None:
-        """Write an ONNX model, after checking it with onnxruntime."""
-        from everlearn.classifier.export import export
+    def export(self, path: PathLike, *, resize: bool = True) -> None:
+        """Write an ONNX model, after checking it with onnxruntime.
 
-        self._model.require_classes()
-        export(self._model, user_path(path))
+        Without `resize` it takes only images of its input size, as TensorRT and OpenVINO need.
+        """
+        from everlearn.classifier.export.writer import export
+
+        model = self._model
+        model.require_classes()
+        export(model, _describe(model), user_path(path), resize)
 
     # What it knows
 
@@ -158,22 +162,7 @@ class Classifier(Predicts):
         return self._model.classes
 
     def info(self) -> dict[str, Any]:
-        model = self._model
-        return {
-            "method": model.spec.learner.name,
-            "encoder": model.weights.get("name"),
-            "encoder_sha256": model.weights.get("sha256"),
-            "encoder_revision": model.weights.get("revision"),
-            "images": sum(model.classes.values()),
-            "classes": model.classes,
-            "views": model.view_weights,
-            "fast": model.spec.classifier.fast,
-            "editable": model.is_editable,
-            "unknown_threshold": UNKNOWN_THRESHOLD,
-            "precision": model.threshold.precision,
-            "confidence_threshold": model.threshold.confidence,
-            "settings": model.spec.settings(),
-        }
+        return _describe(self._model)
 
     def history(self) -> list[Lesson]:
         """The lessons, oldest first."""
@@ -440,3 +429,21 @@ def _answers(
         for item in each.test or each.train
     ]
     return evaluation.answers_on(model, items, Reader(strict))
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    return {
+        "method": model.spec.learner.name,
+        "encoder": model.weights.get("name"),
+        "encoder_sha256": model.weights.get("sha256"),
+        "encoder_revision": model.weights.get("revision"),
+        "images": sum(model.classes.values()),
+        "classes": model.classes,
+        "views": model.view_weights,
+        "fast": model.spec.classifier.fast,
+        "editable": model.is_editable,
+        "unknown_threshold": UNKNOWN_THRESHOLD,
+        "precision": model.threshold.precision,
+        "confidence_threshold": model.threshold.confidence,
+        "settings": model.spec.settings(),
+    }

@@ -1,15 +1,18 @@
-from everlearn.cli.model_options import ModelFile, load, print_outcome
+from everlearn.cli.model_options import AnyModelFile, load_any, print_outcome
 from everlearn.cli.options import AsJson, print_json
 
 
-def info(model: ModelFile, as_json: AsJson = False) -> None:
+def info(model: AnyModelFile, as_json: AsJson = False) -> None:
     """Show a model's method, encoder, views and classes."""
     from everlearn.reports.terminal import print_table
 
-    classifier = load(model)
+    classifier = load_any(model)
     facts = classifier.info()
     if as_json:
         print_json(facts)
+        return
+    if "method" not in facts:  # an export of version 1 knows only the names
+        print_table(("Class",), [(name,) for name in sorted(facts["classes"])])
         return
     settings = facts["settings"]
     method = facts["method"] + (" (fixed size)" if settings["classifier.fixed_size"] else "")

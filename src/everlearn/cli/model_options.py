@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,8 +13,12 @@ from everlearn.core.log import warn
 
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier
+    from everlearn.classifier.export.exported import ExportedClassifier
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="The model's safetensors file.")]
+AnyModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="The model's safetensors file, or an exported .onnx.")
+]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or mps.")]
 Strict = Annotated[bool, Option("--strict", help="Stop at a damaged image instead of skipping it.")]
 Fps = Annotated[
@@ -57,6 +61,22 @@ def load(model: Path, assignments: list[str] | None = None, device: str = "cpu")
     return classifier_type().load(model, settings=parse_assignments(assignments), device=device)
 
 
+def load_any(
+    model: Path, assignments: list[str] | None = None, device: str = "cpu"
+) -> "Classifier | ExportedClassifier":
+    """An exported model is opened without importing torch."""
+    if model.suffix.lower() != ".onnx":
+        return load(model, assignments, device)
+    if assignments or device not in ("auto", "cpu"):
+        raise InputError(
+            "An exported model has its weights inside, and runs on the CPU. "
+            "Leave out --set and --device."
+        )
+    from everlearn.classifier.export.exported import ExportedClassifier
+
+    return ExportedClassifier(model)
+
+
 @contextmanager
 def changing(model: Path) -> "Iterator[Classifier]":
     """Edit a model that exists, and name the classes that the change leaves without images."""
@@ -72,7 +92,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
-def print_outcome(done: str, path: Path, classifier: "Classifier") -> None:
+def print_outcome(done: str, path: Path, classifier: Any) -> None:
     from everlearn.reports.terminal import print_text
 
     classes = classifier.classes

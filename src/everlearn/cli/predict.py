@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import Device, Fps, ModelFile, Relocation, Strict, load
+from everlearn.cli.model_options import AnyModelFile, Device, Fps, Relocation, Strict, load_any
 from everlearn.cli.options import AsJson
 from everlearn.core.errors import InputError
 from everlearn.core.log import warn
@@ -27,7 +27,7 @@ _THRESHOLD = (
 
 
 def predict(
-    model: ModelFile,
+    model: AnyModelFile,
     paths: Annotated[list[str], Argument(metavar="PATH", help=_PATHS)],
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -47,7 +47,7 @@ def predict(
         raise InputError("Choose one of --json and --csv.")
     if "-" in paths and len(paths) > 1:
         raise InputError("Give either paths, or - for standard input.")
-    classifier = load(model, assignments, device)
+    classifier = load_any(model, assignments, device)
     options: dict[str, Any] = {"top": top, "unknown_threshold": unknown_threshold, "fps": fps}
     options |= {"strict": strict, "sort_into": sort_into, "move": move}
     if paths == ["-"]:

@@ -1,0 +1,90 @@
+"""An exported model that answers like the classifier it came from, without torch or a network."""
+
+import copy
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from everlearn.classifier.predicting import Predictor, Predicts, Scores
+from everlearn.classifier.reading import Framing
+from everlearn.core.errors import InputError
+from everlearn.core.folders import user_path
+from everlearn.core.versions import require_version
+from everlearn.nn.encoders.runtimes.session import Session
+
+FORMAT_VERSION = 2
+OUTPUTS = ["probabilities", "familiarity"]
+
+_ADDED_IN_VERSION_2: dict[str, Any] = {
+    "confidence_threshold": 0.0,
+    "crop": None,
+    "white_level": None,
+    "resizes": True,
+    "info": {},
+}
+_KEYS = {"format_version", "classes", "unknown_threshold", "input_size", *_ADDED_IN_VERSION_2}
+
+
+class ExportedClassifier(Predicts):
+    """A file that `Classifier.export` wrote. Any number of threads may use it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        try:
+            content = user_path(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read the exported model {path}: {error.strerror}.") from None
+        self._session, facts = _open(path, content)
+        self._facts = facts
+        crop = facts["crop"] and tuple(facts["crop"])
+        self._framing = Framing(facts["input_size"], crop, white=facts["white_level"])
+        if crop and facts["resizes"]:
+            from everlearn.classifier.export.framing import without_crop
+
+            self._session = Session(without_crop(content, facts["input_size"]))
+
+    @property
+    def classes(self) -> dict[str, int | None]:
+        """Each class and its number of taught images, which a file of version 1 does not know."""
+        counts = self._facts["info"].get("classes", {})
+        return {name: counts.get(name) for name in self._facts["classes"]}
+
+    def info(self) -> dict[str, Any]:
+        """What the classifier's `info` gave, as far as the file has it."""
+        own = {key: value for key, value in self._facts.items() if key != "info"}
+        return copy.deepcopy(
+            self._facts["info"] | own | {"classes": self.classes, "editable": False}
+        )
+
+    @property
+    def _predictor(self) -> Predictor:
+        facts = self._facts
+        return Predictor(
+            facts["classes"], self._framing, self._score, facts["confidence_threshold"]
+        )
+
+    def _score(self, pixels: np.ndarray) -> Scores:
+        probabilities, familiarity = self._session.each(pixels.transpose(0, 2, 3, 1))
+        return probabilities, familiarity
+
+
+def _open(path: object, content: bytes) -> tuple[Session, dict[str, Any]]:
+    try:
+        session = Session(content)
+        facts = {key: json.loads(text) for key, text in session.properties.items() if key in _KEYS}
+    except ImportError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no base
+        reason = str(error).partition("\n")[0].rpartition(" : ")[2][:200]
+        raise InputError(f"{path} is cut short, damaged or not an ONNX file ({reason})") from None
+    if "format_version" in facts and "classes" in facts:
+        require_version(path, facts["format_version"], FORMAT_VERSION)
+    facts = _ADDED_IN_VERSION_2 | facts
+    classes, size = facts.get("classes"), facts.get("input_size")
+    ours = facts.keys() == _KEYS and list(session.outputs) == OUTPUTS
+    if not (ours and isinstance(classes, list) and isinstance(size, int)):
+        raise InputError(f"{path} is an ONNX model, but not one that everlearn exported.")
+    if session.outputs[OUTPUTS[0]][1:] != [len(classes)]:
+        raise InputError(f"{path} is damaged: its list of classes does not match its outputs.")
+    return session, facts
