@@ -51,8 +51,6 @@ class ClosedFormLearner(Learner):
     closed_form = True
     model_defaults: ClassVar[Mapping[str, Any]] = {"encoder": DEFAULT_ENCODER}
 
-    takes_backbone = False
-
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
         self.embedder = self.build_embedder(config, setup.model)
@@ -62,7 +60,10 @@ class ClosedFormLearner(Learner):
     @classmethod
     def build_embedder(cls, config: Any, model: ModelConfig) -> ViewEmbedder:
         name, file = model.encoder or DEFAULT_ENCODER, model.encoder_weights
-        return ViewEmbedder(name, file, config.input_size, config.depths, views=config.views)
+        if model.backbone:  # so that one setting gives every method of a sweep the same network
+            name, file = model.backbone, model.backbone_weights
+        size = config.input_size or model.input_size
+        return ViewEmbedder(name, file, size, config.depths, views=config.views)
 
     @classmethod
     def build_heads(cls, config: Any, widths: Mapping[Any, int], seed: int) -> ViewHeads:
@@ -76,6 +77,11 @@ class ClosedFormLearner(Learner):
         why = "it pools the maps in method.depths"
         refuse_model_settings(cls.name, model, PYRAMID_SETTINGS, why)
         refuse_model_settings(cls.name, model, ["train_encoder"], "its encoder is frozen")
+        if model.train == "lora" or model.pretrained is False:
+            raise InputError(
+                f"{cls.name} reads a frozen, pre-trained backbone. "
+                "Leave model.train and model.pretrained unset."
+            )
 
     def grow(self, layout: Layout) -> None:
         super().grow(layout)

@@ -3,6 +3,7 @@ import copy
 import pytest
 import timm
 import torch
+from method_sizes import sizes
 from small_learners import changed, copy_state, easy_batch, learn, small
 from teaching import write_weights
 from torch import nn
@@ -15,6 +16,7 @@ from everlearn.nn.backbones.backbone import Backbone
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.encoders import custom
 from everlearn.nn.encoders.embedder import Embedder
+from everlearn.nn.encoders.pretrained import Pretrained
 
 IMAGES = easy_batch(0).images
 VIT = {"backbone": "test_vit", "pretrained": False, "input_size": 32}
@@ -23,6 +25,11 @@ VIT = {"backbone": "test_vit", "pretrained": False, "input_size": 32}
 @pytest.fixture(autouse=True)
 def no_backbones(monkeypatch):
     monkeypatch.setattr(custom, "REGISTERED", {})
+
+
+@pytest.fixture(scope="module")
+def vit_file(tmp_path_factory):
+    return str(write_weights(tmp_path_factory.mktemp("weights") / "vit", "test_vit"))
 
 
 def convnet():
@@ -152,17 +159,27 @@ def test_a_registered_network_is_also_an_embedder():
 
 
 @pytest.mark.parametrize("name", method_names())
-def test_every_method_takes_a_backbone_or_says_that_it_cannot(name):
+def test_every_method_takes_a_backbone_or_says_that_it_cannot(name, vit_file):
     kind = get_method(name)
     if not kind.takes_backbone:
         with pytest.raises(InputError, match=r"cannot use model\.backbone"):
             small(name, kind.scenarios[0], model=VIT)
         return
-    learner = small(name, kind.scenarios[0], model=VIT)
+    model = {"backbone": "test_vit", "backbone_weights": vit_file, "input_size": 32}
+    settings = sizes(name)["method"]
+    learner = small(name, kind.scenarios[0], model=model, **settings)
     for task in (0, 1):
         learn(learner, task, batches=1)
     assert learner(IMAGES).shape == (10, 6)
-    assert any(type(part).__name__ == "VisionTransformer" for part in learner.modules())
+    used = {part.name for part in learner.modules() if isinstance(part, Pretrained)}
+    assert used == {"test_vit"}
+
+
+def test_a_closed_form_method_refuses_what_it_would_ignore(vit_file):
+    with pytest.raises(InputError, match="frozen, pre-trained"):
+        small("slda", model={"backbone": "test_vit", "train": "lora"})
+    with pytest.raises(InputError, match=r"names it in model\.encoder"):
+        everlearn.Classifier(settings={"model.backbone": "test_vit"})
 
 
 @pytest.mark.parametrize(

@@ -321,6 +321,7 @@ def _with_size(spec: ModelSpec) -> ModelSpec:
     """Settle the input size, after refusing the settings that would do nothing."""
     name = spec.learner.name
     refuse_model_settings(name, spec.model, ("width", "norm", "stem"), "it trains no network")
+    refuse_model_settings(name, spec.model, ["backbone"], "a classifier names it in model.encoder")
     if spec.classifier.epochs not in (None, 1):
         raise InputError(f"{name} learns all it can in one pass. Unset classifier.epochs.")
     sizes = {size for size in (spec.data.size, spec.method.input_size) if size}
