@@ -12,6 +12,7 @@ from pictures import encoded, reds, solid, write_files, write_parquet
 
 from everlearn.core.errors import InputError
 from everlearn.data.images import BadImage
+from everlearn.data.items import is_missing
 from everlearn.data.sources import find_images, open_source
 
 TRAIN, TEST = [("cat", 1), ("dog", 2)], [("cat", 3)]
@@ -171,6 +172,12 @@ def test_doubtful_layouts(tmp_path, files, classes, warning):
 def test_unclear_layouts_are_refused(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         open_source(write(tmp_path, files))
+
+
+def test_a_list_of_ids_may_name_far_more_images_than_are_there(tmp_path):
+    rows = "id,label\n" + "".join(f"{name},cat\n" for name in "zyxwvutabc")
+    items = open_source(write(tmp_path, FLAT | {"l.csv": rows}) / "l.csv").train
+    assert reds(item for item in items if not is_missing(item)) == [("cat", n) for n in (1, 2, 3)]
 
 
 def test_columns_can_be_named(tmp_path):

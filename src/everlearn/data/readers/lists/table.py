@@ -73,7 +73,8 @@ def read_table(
         # Any column of small numbers matches a few photos called 1.jpg and 2.jpg.
         tried = [cells for _, cells in rows[:: max(1, len(rows) // _TRIED)]]
         hits = {cells[at] for cells in tried if find(cells, at, searches)}
-        return 2 * len(hits) >= max(1, len(tried) - 1)
+        enough = 1 if "path" in named else (len(tried) - 1) / 2
+        return len(hits) >= max(1, enough) or sum(not hit.isdecimal() for hit in hits) > 2
 
     for searches, (at, has_endings) in product((False, True), columns):
         if leads_to_images(at, has_endings, searches):
