@@ -164,6 +164,13 @@ def test_stored_exports_give_their_stored_answers(version, everlearn):
     assert "blue" in everlearn("info", str(path))[1]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf8(tmp_path):
+    path = tmp_path / "caf\udce9.onnx"
+    path.write_bytes((FIXTURES / "export-v2.onnx").read_bytes())
+    assert ExportedClassifier(path).classes == {"red": 20, "blue": 20}
+
+
 def test_files_that_cannot_be_used_are_named(tmp_path):
     content = (FIXTURES / "export-v2.onnx").read_bytes()
 

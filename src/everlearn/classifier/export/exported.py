@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,18 +32,15 @@ class ExportedClassifier(Predicts):
     """A file that `Classifier.export` wrote. Any number of threads may use it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        try:
-            content = user_path(path).read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read the exported model {path}: {error.strerror}.") from None
-        self._session, facts = _open(path, content)
+        path = user_path(path)
+        self._session, facts = _open(path)
         self._facts = facts
         crop = facts["crop"] and tuple(facts["crop"])
         self._framing = Framing(facts["input_size"], crop, white=facts["white_level"])
         if crop and facts["resizes"]:
             from everlearn.classifier.export.framing import without_crop
 
-            self._session = Session(without_crop(content, facts["input_size"]))
+            self._session = Session(without_crop(path.read_bytes(), facts["input_size"]))
 
     @property
     def classes(self) -> dict[str, int | None]:
@@ -69,9 +67,13 @@ class ExportedClassifier(Predicts):
         return probabilities, familiarity
 
 
-def _open(path: object, content: bytes) -> tuple[Session, dict[str, Any]]:
+def _open(path: Path) -> tuple[Session, dict[str, Any]]:
     try:
-        session = Session(content)
+        path.open("rb").close()
+    except OSError as error:
+        raise InputError(f"Cannot read the exported model {path}: {error.strerror}.") from None
+    try:
+        session = Session(path)
         facts = {key: json.loads(text) for key, text in session.properties.items() if key in _KEYS}
     except ImportError:
         raise

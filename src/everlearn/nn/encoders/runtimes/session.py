@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,10 @@ import numpy as np
 class Session:
     """A graph with one input. It may be shared between threads."""
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes | Path) -> None:
+        """From a path, a large graph opens in less than half the time."""
+        if isinstance(graph, Path) and not str(graph).isprintable():
+            graph = graph.read_bytes()  # ONNX Runtime takes only names that are valid Unicode
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
