@@ -14,6 +14,7 @@ import everlearn
 from everlearn import InputError
 from everlearn.cli import main
 from everlearn.sweeps import driver as sweep_module
+from everlearn.sweeps.plan import plan_sweep
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-index-v1.json"
 
@@ -174,3 +175,20 @@ def test_the_estimate_is_near_what_the_run_then_counts(tmp_path, method):
     (done,) = everlearn.sweep(file, settings=settings).runs
     assert planned["status"] == "new"
     assert planned["estimated_flops"] == pytest.approx(done["results"]["cost"]["train_flops"], 0.15)
+
+
+@pytest.mark.parametrize(("method", "backbone"), [("er", "test_resnet"), ("l2p", "test_vit")])
+def test_the_estimate_prices_a_backbone(tmp_path, method, backbone):
+    file = sweep_file(tmp_path, f'methods = ["{method}"]')
+    model = {"backbone": backbone, "pretrained": False, "train": "head", "input_size": 32}
+    # The estimate gives the first batch a replay too, which would be a fifth of a shorter stream.
+    settings = {"model": model, "data.train_per_class": 30}
+    (planned,) = everlearn.sweep(file, settings=settings, dry_run=True).runs
+    (done,) = everlearn.sweep(file, settings=settings).runs
+    assert planned["estimated_flops"] == pytest.approx(done["results"]["cost"]["train_flops"], 0.15)
+
+
+def test_a_backbone_for_the_whole_sweep_passes_over_methods_with_their_own_network(tmp_path):
+    file = sweep_file(tmp_path, 'methods = ["er", "hat"]')
+    plan = plan_sweep(file, {"model.backbone": "resnet18", "model.train": "head"})
+    assert [run.spec.model.backbone for run in plan.first_runs] == ["resnet18", None]

@@ -62,16 +62,28 @@ def _estimate(spec: Spec) -> float:
 
 def _unlimited(spec: Spec, tasks: Tasks) -> float:
     real = _untrained(spec, tasks.layout, tasks.image_size)
-    try:
-        model = spec.learner.model_config({"width": _WIDTH, "encoder": "none"})
-        calm = spec.method.model_copy(update={"lr": 1e-9} if hasattr(spec.method, "lr") else {})
-        small = _untrained(replace(spec, model=model, method=calm), tasks.layout, _SIDE)
-    except InputError:  # it trains no network, so it costs the same for every image
+    small = _miniature(spec, tasks.layout)
+    if small is None:
         return _observe(real, tasks.layout, 0, 1) * sum(_images_shown(spec, tasks))
     whole, frozen = _one_pass(real)
     # A trained layer's forward pass is a third of its cost, and a frozen layer's is all of it.
     price = (whole - frozen + frozen / 3) / max(_one_pass(small)[0], 1)
     return price * _rehearse(small, spec, tasks)
+
+
+def _miniature(spec: Spec, layout: Layout) -> Learner | None:
+    """None for a method that needs its own frozen network. That costs the same for every image."""
+    if "backbone" in spec.learner.model_defaults:
+        return None
+    settings: dict[str, object] = {"width": _WIDTH, "encoder": "none"}
+    if spec.model.backbone:
+        settings = {"backbone": "test_vit", "input_size": 2 * _SIDE, "train": spec.model.train}
+    calm = spec.method.model_copy(update={"lr": 1e-9} if hasattr(spec.method, "lr") else {})
+    try:
+        model = spec.learner.model_config(settings)
+        return _untrained(replace(spec, model=model, method=calm), layout, _SIDE)
+    except InputError:
+        return None
 
 
 def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
