@@ -125,3 +125,16 @@ def test_every_method_may_store_fifty_images_a_task(preset):
             assert method["memory_per_task"] == 50, name
         elif "memory_size" in method:
             assert method["memory_size"] == 50 * spec.scenario.tasks, name
+
+
+def test_the_leaderboards_hold_every_class_incremental_method_on_equal_terms():
+    plans = [plan_sweep(name, {}) for name in ("leaderboard", "leaderboard-pretrained")]
+    specs = [run.spec for plan in plans for run in plan.first_runs]
+    able = {name for name in method_names() if "class-incremental" in get_method(name).scenarios}
+    assert {spec.learner.name for spec in specs} == able
+    assert len({(spec.scenario, spec.budget) for spec in specs}) == 1
+    for candidates in (one for plan in plans for one in plan.searches.values()):
+        tried = [candidate.runs[0].spec for candidate in candidates]
+        default = type(tried[0].method)()
+        assert len(tried) == 3
+        assert getattr(default, "lr", None) in [getattr(spec.method, "lr", None) for spec in tried]
