@@ -2,12 +2,12 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: demo test contract gpu-check
+.PHONY: demo test eslint contract gpu-check
 
 demo: .venv/installed
 	$(BIN)/everlearn demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -19,6 +19,17 @@ contract: .venv/installed-dev
 
 gpu-check: .venv/installed-dev
 	$(BIN)/python tests/devices/device_check.py $(DEVICE)
+
+ifeq ($(shell command -v npm),)
+eslint:
+	@echo "Skipping ESLint, which needs Node.js."
+else
+eslint: node_modules/.package-lock.json
+	node_modules/.bin/eslint src
+endif
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --no-audit --no-fund
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

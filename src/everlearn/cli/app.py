@@ -25,6 +25,7 @@ from everlearn.cli.relabel import relabel
 from everlearn.cli.rename import rename
 from everlearn.cli.report import report
 from everlearn.cli.run import run
+from everlearn.cli.serve import serve
 from everlearn.cli.sweep import sweep
 from everlearn.cli.tune import tune
 from everlearn.cli.undo import undo
@@ -76,6 +77,7 @@ app.command()(methods)
 app.command()(presets)
 app.command()(learn)
 app.command()(predict)
+app.command()(serve)
 app.command()(evaluate)
 app.command()(audit)
 app.command()(tune)

@@ -1,0 +1,70 @@
+"""The routes, the page and the guard, put together."""
+
+import asyncio
+import mimetypes
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+import everlearn
+from everlearn.server.errors import answer_errors
+from everlearn.server.guard import Guard
+from everlearn.server.metrics import Measured
+from everlearn.server.routes import (
+    downloads,
+    editing,
+    hugging_face,
+    learning,
+    predicting,
+    quality,
+    review,
+    status,
+)
+from everlearn.server.schemas import Error
+from everlearn.server.service import Service
+
+_PAGE = Path(__file__).parent / "page"
+_ROUTES = (predicting, hugging_face, learning, editing, review, quality, downloads, status)
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        flushing = asyncio.create_task(service.flush_when_idle())
+        yield
+        flushing.cancel()
+        service.close()
+
+    app = FastAPI(
+        title="everlearn",
+        summary="Teach an image classifier, and ask it.",
+        version=everlearn.__version__,
+        lifespan=lifespan,
+        docs_url=None,  # both viewers load their scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": Error, "description": "Refused. Nothing was changed."}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for module in _ROUTES:
+        app.include_router(module.router)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(_PAGE / "index.html")
+
+    mimetypes.add_type("text/javascript", ".js")  # the Windows registry may say text/plain
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    if service.token:
+        document = app.openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+    answer_errors(app)
+    app.add_middleware(Guard, token=service.token)
+    app.add_middleware(Measured, metrics=service.metrics)
+    return app
