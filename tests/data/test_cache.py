@@ -178,10 +178,13 @@ def test_of_a_large_source_only_the_kept_rows_are_decoded(photos, builds, monkey
 
 
 def test_free_space_is_checked_before_anything_is_decoded(photos, monkeypatch):
+    load_dataset(photos)
+    monkeypatch.setenv("EVERLEARN_CACHE_GB", "0.001")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**6))
     monkeypatch.setattr(builder.Builder, "_decode", None)
     with pytest.raises(EverlearnError, match=r"GB free. Lower data.size"):
         load_dataset(photos, size=1024)
+    assert len(cached_files(photos)) == 1, "nothing is removed in vain"
 
 
 def test_python_data_and_domains(photos):

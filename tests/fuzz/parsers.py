@@ -65,9 +65,10 @@ def archives(folder):
 def models(folder):
     """Half of the inputs are raw files. The others edit a sound file and mend its checksum."""
     import torch
-    from teaching import pairs, tiny, write_weights
 
     with atheris.instrument_imports(include=["everlearn"]):
+        from teaching import pairs, tiny, write_weights
+
         from everlearn import Classifier
         from everlearn.core import tensor_file
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -100,7 +101,8 @@ def _read(path: Path, strict: bool, at_most: int | None = None) -> Dataset | Non
     if strict and found[0].damaged:
         raise BadImage(found[0].damaged[0])
     with suppress(OSError):
-        os.utime(path)  # the least recently used files are removed first
+        # The least recently used files go first. The file system's own clock is too coarse.
+        os.utime(path, ns=(time.time_ns(),) * 2)
     return dataset_of(*found)
 
 

@@ -65,25 +65,33 @@ def clear() -> int:
 
 def trim(coming: int = 0) -> None:
     """Remove what is stale, and then the least recently used until `coming` more bytes fit."""
-    made = [entry for entry in entries() if entry.folder not in _DOWNLOADS]
+    made = _bounded_entries()
     excess = sum(entry.size for entry in made) + coming - bound()
     for entry in made:
         source = source_of(entry.path) if entry.path.suffix == ".pixels" else ""
-        is_stale = entry.used < time.time() - KEPT_DAYS * 86400 or not os.path.lexists(
-            source or "."
-        )
+        is_orphan = source and not os.path.lexists(source)
+        is_stale = is_orphan or entry.used < time.time() - KEPT_DAYS * 86400
         if (excess > 0 or is_stale) and _remove(entry):
             excess -= entry.size
 
 
 def make_room(coming: int) -> None:
-    trim(coming)
-    if coming > (free := shutil.disk_usage(cache_folder()).free):
+    def free_bytes() -> int:
+        return shutil.disk_usage(cache_folder()).free
+
+    # Nothing is removed for a file that could not fit even then.
+    if coming <= free_bytes() + sum(entry.size for entry in _bounded_entries()):
+        trim(coming)
+    if coming > (free := free_bytes()):
         raise EverlearnError(
             f"The decoded images need {coming / 1e9:.1f} GB, and {cache_folder()} has "
             f"{free / 1e9:.1f} GB free. Lower data.size, use fewer images, run "
             "'everlearn cache --clear', or set EVERLEARN_CACHE to another folder."
         )
+
+
+def _bounded_entries() -> list[Entry]:
+    return [entry for entry in entries() if entry.folder not in _DOWNLOADS]
 
 
 def _remove(entry: Entry) -> bool:
