@@ -10,6 +10,8 @@ from safetensors.torch import save_file
 
 from everlearn import Classifier
 
+# The tiny encoder's narrow views, for tests that solve many times.
+NARROW = "summary,texture,peaks"
 COLOURS = {
     "red": (220, 40, 40),
     "green": (40, 200, 60),

@@ -18,6 +18,9 @@ class EverlearnClassifier(ClassifierMixin, BaseEstimator):
     The arguments are those of `Classifier`, which a fitted estimator has as `classifier_`.
     """
 
+    classifier_: Classifier
+    classes_: np.ndarray
+
     def __init__(
         self,
         method: str | None = None,
@@ -32,7 +35,8 @@ class EverlearnClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         for name in ("classifier_", "classes_"):
-            vars(self).pop(name, None)
+            if hasattr(self, name):
+                delattr(self, name)
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

@@ -19,10 +19,10 @@ few = settings(max_examples=10)
 
 @pytest.fixture(scope="module", params=METHODS)
 def taught(request, weights):
-    blank = tiny(weights, request.param)
+    blank = tiny(weights, request.param, method__views="summary,peaks,edges")
 
     def teach(*sittings):
-        classifier = copy.deepcopy(blank)
+        classifier = copy.copy(blank)
         for album in filter(None, sittings):
             classifier.learn([(photo(*shot), shot[0]) for shot in album])
         return classifier

@@ -1,5 +1,6 @@
 """Jobs here are local functions, which travel by value, so that no worker imports torch."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -122,3 +123,17 @@ def test_the_default_never_oversubscribes(jobs, cores, gpus):
     shares = share(jobs, cores, [str(gpu) for gpu in range(gpus)], None, None)
     assert 0 < sum(int(one["OMP_NUM_THREADS"]) for one in shares) <= cores
     assert not gpus or len({one["CUDA_VISIBLE_DEVICES"] for one in shares}) == len(shares)
+
+
+def test_a_dead_pipe_as_windows_reports_it_is_a_lost_worker(monkeypatch):
+    def dead(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("everlearn.executors.local._Worker.do", dead)
+    with LocalExecutor([{}]) as executor:
+        assert list(executor.map(abs, [1])) == [(0, LOST)]
+
+
+def test_a_job_does_not_share_the_pipe_that_the_worker_is_blocked_on():
+    with LocalExecutor([{}]) as executor:
+        assert list(executor.map(lambda size: os.read(0, size), [1])) == [(0, b"")]

@@ -120,3 +120,15 @@ def test_a_stream_that_cannot_run_is_refused(tmp_path, stream, arguments, messag
     with pytest.raises(InputError, match=message):
         run(Stream.from_datasets(*stream), tmp_path / "out", **arguments)
     assert not (tmp_path / "out").exists()
+
+
+def test_core50_trains_session_by_session_and_tests_on_unseen_ones(tmp_path):
+    for session in (1, 2, 3, 10, 11):
+        for thing, (image, _) in enumerate(pairs(["red", "blue"], 1), 1):
+            (folder := tmp_path / f"core50/s{session}/o{thing}").mkdir(parents=True)
+            image.save(folder / f"C_{session:02}_{thing:02}_000.png")
+    results = run(tmp_path / "core50", tmp_path / "out", scenario="domain-incremental")
+    assert [name.lstrip("s") for name in results["domains"]] == ["1", "2", "11"]
+    assert results["accuracy_matrix"] == [[100], [None, 100], [None, None, 100]]
+    assert (results["data"]["train_images"], results["data"]["evaluation_images"]) == (6, 4)
+    everlearn.report(tmp_path / "out", out=tmp_path / "report.html")

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 import everlearn
 from everlearn import Batch, InputError, Layout, build_learner
+from everlearn.methods.ncm import Ncm
 from everlearn.methods.ridge import Ridge
 from everlearn.methods.slda import Slda
 from everlearn.testing.easy_stream import easy_images
@@ -105,3 +106,29 @@ def test_a_run_does_not_depend_on_its_tasks(model, tmp_path):
 def test_model_settings_that_would_do_nothing_are_refused(setting):
     with pytest.raises(InputError, match=f"model.{next(iter(setting))}"):
         build_learner("ridge", model=setting)
+
+
+def test_a_run_with_views_learns_and_does_not_depend_on_its_tasks(model, tmp_path):
+    settings = {f"model.{key}": value for key, value in model.items()}
+    settings |= {"method.input_size": 32, "data.train_per_class": 10, "data.test_per_class": 10}
+    common = {"method": "slda", "data": "digits", "scenario": "class-incremental"}
+    plain, one, two = (
+        everlearn.run(
+            **common,
+            tasks=tasks,
+            out=tmp_path / f"{tasks}{views}",
+            settings=settings | {"method.views": views},
+        )["metrics"]["acc"]
+        for tasks, views in [(1, "summary"), (1, "summary,edges"), (2, "summary,edges")]
+    )
+    assert one == pytest.approx(two)
+    assert one > plain
+
+
+def test_ncm_takes_the_cosine_with_the_mean_of_raw_features(model):
+    points, labels = torch.tensor([[10.0, 0], [0, 1], [0, 3]]), torch.tensor([0, 0, 1])
+    scores = head_of(Ncm, points, labels)(torch.tensor([[1.0, 0]]))[0]
+    assert float(scores[0] - scores[1]) == pytest.approx(10 / 101**0.5)
+    learner = build_learner("ncm", method={"input_size": 32}, model=model)
+    lengths = learner.inspect(easy_images(labels, 16))["embedding"].norm(dim=1)
+    assert not torch.allclose(lengths, torch.ones(3))

@@ -341,8 +341,9 @@ class Classifier(Predicts):
         fps: float | None = None,
     ) -> list[Group]:
         """Group images into likely new classes, largest first. `out` gets a folder for each."""
-        model, folder = self._model.closed_form("discover classes"), out and user_path(out)
-        return discovery.discover(model, unlabelled(images, fps=fps), unknown_only, folder or None)
+        model = self._model.closed_form("discover classes")
+        folder = None if out is None else user_path(out)
+        return discovery.discover(model, unlabelled(images, fps=fps), unknown_only, folder)
 
     def explain(
         self,

@@ -56,9 +56,15 @@ class Encoding:
         model, method = spec.model, spec.method
         recipe = pinned.get("int8_recipe", int8.RECIPE) if spec.classifier.fast else None
         return cls(
-            *(str(model.encoder), model.encoder_weights),
-            *(method.input_size, method.depths, method.views),
-            *(pinned["sha256"], pinned.get("revision"), recipe, device),
+            name=str(model.encoder),
+            local_file=model.encoder_weights,
+            size=method.input_size,
+            depths=method.depths,
+            views=method.views,
+            sha256=pinned["sha256"],
+            revision=pinned.get("revision"),
+            int8_recipe=recipe,
+            device=device,
         )
 
     def pinned(self) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class ModelSpec:
             values = {"method.views": "all"} | values
         if values.get(WEIGHTS_KEY) not in (None, "none", ""):
             values[WEIGHTS_KEY] = str(user_path(str(values[WEIGHTS_KEY])).absolute())
-        sections = {
+        sections: dict[str, type[Settings]] = {
             "method": learner.Config,
             "model": ModelConfig,
             "data": ImageOptions,

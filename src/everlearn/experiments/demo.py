@@ -6,7 +6,7 @@ from everlearn.experiments.results import Results
 from everlearn.experiments.runner import run
 
 # MuFAN goes first, so that a failure to fetch its encoder shows at once.
-METHODS = ("mufan", "er-ring", "finetune", "joint")
+METHODS = ("mufan", "slda", "er-ring", "finetune", "joint")
 
 
 def run_demo(out: Path) -> list[Results]:

@@ -1,7 +1,7 @@
 """The calibration of several views: their weights, and familiarity from all of them."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -114,7 +114,9 @@ class ViewScorer(nn.Module):
         logits = self.logits(embeddings)
         best, label = logits.max(1)
         pairs = zip(self.views, embeddings.split(self.widths, 1), strict=True)
-        distances = torch.stack([view.distance(columns, label) for view, columns in pairs], 1)
+        distances = torch.stack(
+            [cast(SolvedView, view).distance(columns, label) for view, columns in pairs], 1
+        )
         signs = _signs(best, distances / self.noise[label, None])
         typicality = (signs * self.slopes).sum(1) - self.offset
         probabilities, prior = self.prior(logits, embeddings[:, : self.summary_width])

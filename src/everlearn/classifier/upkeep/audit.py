@@ -60,7 +60,8 @@ def duplicates(model: ClosedFormModel) -> list[list[Sample]]:
 
 def _ranked(model: ClosedFormModel, groups: Tensor) -> list[Suspect]:
     """By how far the best other class leads the image's own, had the image not been taught."""
-    index, found = model.index, []
+    index = model.index
+    found: list[tuple[float, int, int]] = []
     if len(index.classes) < 2:
         return []
     for rows, logits, _ in model.cross_validate(groups):

@@ -21,7 +21,7 @@ MOST_IMAGES = 20_000
 _NEIGHBOURS, _MOST_NEIGHBOURS = 15, 40
 # Images of taught classes spread evenly over familiarities from 0 to 1, so a group of them has a
 # median near 0.5. A whole group is far stronger evidence than one image.
-_UNFAMILIAR_GROUP = 0.2
+_UNFAMILIAR_GROUP = 0.25
 _FAMILIAR_IMAGE = 0.6
 
 
@@ -53,17 +53,16 @@ def find_groups(model: ClosedFormModel, embeddings: Tensor, unknown_only: bool) 
     familiarity = torch.zeros(len(embeddings))
     if unknown_only and model.index.classes:
         familiarity = model.scorer(embeddings)[1]
-    rows = (familiarity < _FAMILIAR_IMAGE).nonzero()[:, 0]
-    points = _whitened(model, embeddings[rows])
+    points = _whitened(model, embeddings)
     labels, groups = _communities(points), []
     for label in labels.unique():
-        members = (labels == label).nonzero()[:, 0]
-        own = familiarity[rows[members]]
-        # The median of n evenly spread values strays by about 0.5 / sqrt(n).
-        if own.median() > _UNFAMILIAR_GROUP * (1 - len(own) ** -0.5):
-            members = members[own < UNKNOWN_THRESHOLD]
-        typical = (points[members] @ points[members].sum(0)).argsort(descending=True, stable=True)
-        groups.append(rows[members[typical]].tolist())
+        rows = (labels == label).nonzero()[:, 0]
+        own = familiarity[rows]
+        # A small group proves less, and a single image nothing beyond its own familiarity.
+        is_new = own.median() <= _UNFAMILIAR_GROUP * (1 - len(rows) ** -0.5)
+        rows = rows[own < (_FAMILIAR_IMAGE if is_new else UNKNOWN_THRESHOLD)]
+        typical = (points[rows] @ points[rows].sum(0)).argsort(descending=True, stable=True)
+        groups.append(rows[typical].tolist())
     return sorted(filter(None, groups), key=len, reverse=True)
 
 

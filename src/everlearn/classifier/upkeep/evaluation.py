@@ -50,7 +50,8 @@ def answers_on(model: Model, items: Sequence[Item], reader: Reader) -> Answers:
 def cross_validated(model: Model) -> Answers:
     editable, predictor = model.editable("be scored without labelled images"), model.predictor
     groups, single_bursts = editable.folds()
-    labels, predictions, used = [], [], set()
+    labels, used = [], set()
+    predictions: list[Prediction] = []
     for positions, logits, familiarity in editable.cross_validate(groups):
         rows = [model.index.rows[position] for position in positions.tolist()]
         scores = logits.softmax(1).numpy(), familiarity.numpy()

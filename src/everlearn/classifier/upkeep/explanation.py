@@ -83,14 +83,14 @@ def _evidence(model: ClosedFormModel, pixels: np.ndarray, label: int) -> Tensor:
         if not logit.requires_grad:  # the edges view alone reads no map
             return heat
         grads = torch.autograd.grad(logit, inputs, allow_unused=True)
-    for each, grad in zip(inputs, grads, strict=True):
+    # An image of one colour shows what the encoder does with a place whatever is there.
+    blank_last, blank = embedder.maps(x.flatten(2).median(2).values[..., None, None].expand_as(x))
+    for each, empty, grad in zip(inputs, (blank_last, *blank.values()), grads, strict=True):
         # A transformer's last features are tokens, and only its class token is read.
         if grad is not None and each.ndim == 4:
-            each = each.detach()
-            typical = each.flatten(2).median(2).values[..., None, None]
-            added = (grad * (each - typical)).sum(1, keepdim=True).cpu()
-            heat += (
-                F.interpolate(added, _CELLS, mode="bilinear", antialias=True)[0, 0] * added.numel()
-            )
-    heat = F.avg_pool2d(heat.relu()[None], 3, 1, 1)[0]
+            content = each.detach() - empty
+            content -= content.flatten(2).median(2).values[..., None, None]
+            added = (grad * content).sum(1, keepdim=True).relu().cpu() * content[0, 0].numel()
+            heat += F.interpolate(added, _CELLS, mode="bilinear", antialias=True)[0, 0]
+    heat = F.avg_pool2d(heat[None], 3, 1, 1)[0]
     return heat / heat.max().clamp(min=1e-12)

@@ -14,7 +14,8 @@ from everlearn.nn.closed_form.views import ViewHeads
 HELD_OUT = 500
 """How many images are enough to weight the views and to calibrate the answers."""
 
-_NEAR = 0.15  # of the mean squared distance between two taught images, averaged over the views
+# Near is either share of a mean squared distance: between any two images, or two of the class.
+_NEAR, _NEAR_IN_CLASS = 0.15, 1 / 3
 _COLUMNS_ENOUGH = 700
 _LARGEST_GROUP = 1024
 
@@ -77,7 +78,8 @@ def _blocks(rows: Tensor, points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 def _chains(points: Tensor) -> Tensor:
     """For each point, the position of one point of its group."""
     inner = points @ points.T
-    near = inner.diagonal()[:, None] + inner.diagonal() - 2 * inner < _NEAR
+    distances = inner.diagonal()[:, None] + inner.diagonal() - 2 * inner
+    near = distances < max(_NEAR, _NEAR_IN_CLASS * min(1, float(distances.mean())))
     first = torch.arange(len(points))
     while not (reached := first.where(near, len(points)).amin(1)).equal(first):
         first = reached[reached]

@@ -57,7 +57,7 @@ class SolvedHead(nn.Module):
         self.register_buffer("counts", torch.zeros(0, dtype=torch.int64))
         self.register_buffer("sums", torch.zeros(0, width, dtype=torch.float64))
         self.register_buffer("products", torch.zeros(width, width, dtype=torch.float64))
-        self._solved: Solution | None = None
+        self._derived: Solution | None = None
 
     def features(self, embeddings: Tensor) -> Tensor:
         """What the linear classifier reads. It starts with the embedding itself."""
@@ -81,21 +81,21 @@ class SolvedHead(nn.Module):
             self.sums.index_add_(0, own, features)
             self.products.addmm_(features.T, features)
             flops.count(2 * len(features) * self.products.numel())
-        self._solved = None
+        self._derived = None
 
     def absorb(self, other: Self, labels: Tensor) -> None:
         """Add another head's sums. Its classes are `labels` here."""
         self.counts.index_add_(0, labels, other.counts)
         self.sums.index_add_(0, labels, other.sums)
         self.products += other.products
-        self._solved = None
+        self._derived = None
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """Scores in float64. A class with no image scores minus infinity, once any has one."""
         return F.linear(self.features(embeddings.cpu().double()), *self.solution())
 
     def solve(self) -> Solution:
-        if self._solved is None:
+        if self._derived is None:
             seen = self.counts > 0
             counts, sums = self.counts[seen].double(), self.sums[seen]
             means = sums / counts[:, None]
@@ -105,8 +105,8 @@ class SolvedHead(nn.Module):
             # The inverse is symmetric, and its transpose is the one laid out like the scatter.
             total = metric.inverse.T.flatten() @ scatter.flatten()
             noise = total / freedom if freedom else total.new_tensor(len(scatter))
-            self._solved = Solution(counts, means, metric, means @ metric.inverse, noise)
-        return self._solved
+            self._derived = Solution(counts, means, metric, means @ metric.inverse, noise)
+        return self._derived
 
     def solution(self) -> tuple[Tensor, Tensor]:
         """The weight and the bias of every class."""
@@ -125,8 +125,8 @@ class SolvedHead(nn.Module):
         return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._solved = None
+        self._derived = None
         super()._load_from_state_dict(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_solved": None}
+        return {**super().__getstate__(), "_derived": None}

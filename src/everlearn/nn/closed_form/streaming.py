@@ -47,7 +47,7 @@ class WeightedHeads(nn.Module):
     def __init__(self, heads: ViewHeads) -> None:
         super().__init__()
         self.heads, self.sample = heads, Sample(sum(heads.widths.values()))
-        self._factors: Tensor | None = None
+        self._derived: Tensor | None = None
 
     def grow(self, classes: int) -> None:
         self.heads.grow(classes)
@@ -57,16 +57,16 @@ class WeightedHeads(nn.Module):
         ranks = [zlib.crc32(embedding.numpy().tobytes()) for embedding in embeddings]
         self.heads.add(embeddings, labels)
         self.sample.add(embeddings, labels, torch.tensor(ranks, dtype=torch.int64))
-        self._factors = None
+        self._derived = None
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        if self._factors is None:
-            self._factors = fit_views(self.heads, self.sample.held_out(self.heads))[1]
-        return (self.heads(embeddings) * self._factors[:, None]).sum(1)
+        if self._derived is None:
+            self._derived = fit_views(self.heads, self.sample.held_out(self.heads))[1]
+        return (self.heads(embeddings) * self._derived[:, None]).sum(1)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._factors = None
+        self._derived = None
         super()._load_from_state_dict(*args, **kwargs)

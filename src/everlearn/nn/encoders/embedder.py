@@ -24,6 +24,8 @@ class Embedder(Pretrained):
     weights with `revision` and `sha256`, as `weights.fetch_weights` describes.
     """
 
+    unit_length = True
+
     def __init__(
         self,
         name: str = DEFAULT_ENCODER,
@@ -49,7 +51,8 @@ class Embedder(Pretrained):
         parts = self._parts(self.standardise(resize(images, self.size)))
         if not is_recording() and flops.is_counting():
             flops.count(len(images) * self._measures[1])
-        return torch.cat([F.normalize(part.float(), dim=1) for part in parts], dim=1)
+        parts = [part.float() for part in parts]
+        return torch.cat([F.normalize(p, dim=1) for p in parts] if self.unit_length else parts, 1)
 
     def _parts(self, x: Tensor) -> list[Tensor]:
         if not self.depths:
