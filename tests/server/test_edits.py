@@ -28,7 +28,7 @@ EDITS = {
     "join": lambda shop: shop.ok(
         "POST", "/rename", json={"old": "red", "new": "green", "join": True}
     ),
-    "lesson": lambda shop: shop.ok("POST", "/undo?lesson=1"),
+    "lesson": lambda shop: shop.ok("POST", "/undo", json={"lesson": 1}),
     "crop": lambda shop: shop.ok("PUT", "/crop", json={"box": [0.1, 0.2, 0.9, 1]}),
     "tune": lambda shop: shop.ok("POST", "/tune", json={"precision": 0.5}),
 }

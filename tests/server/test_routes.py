@@ -16,6 +16,7 @@ from teaching import photo
 from everlearn import Classifier
 
 ZIP = {"Content-Type": "application/zip"}
+JSON = {"Content-Type": "application/json"}
 ODD_NAMES = ["<img src=x onerror=alert(1)>", "../x", "=1+1", "ひまわり", "a&b=c#d %20", "007"]
 
 
@@ -89,7 +90,9 @@ def test_an_archive_of_class_folders_is_one_lesson(empty):
     learned = empty.ok("POST", "/learn?strict=false", content=zipped(members), headers=ZIP)
     assert (learned["added"], learned["lesson"], len(learned["skipped"])) == (4, 1, 1)
     assert any("photos/red/notes.txt" in each for each in learned["warnings"])
-    assert "everlearn-upload" not in json.dumps([learned, empty.ok("GET", "/classes")])
+    answers = [learned, empty.ok("POST", "/explain", content=png("red"))]
+    answers += [empty.ok("GET", route) for route in ("/classes", "/images", "/audit", "/evaluate")]
+    assert "everlearn-upload" not in json.dumps(answers)
     assert empty.classes() == {"green": 2, "red": 2}
 
 
@@ -133,7 +136,18 @@ def test_odd_names_stay_text(empty, name, tmp_path):
         ("/forget", {"json": {"classes": ["red", "rde"]}}, 400, "rde"),
         ("/forget", {"json": {"class": ["red"]}}, 422, "class"),
         ("/rename", {"json": {"old": "red", "new": "green"}}, 400, "already"),
-        ("/undo?lesson=9", {}, 400, "9"),
+        ("/undo", {"json": {"lesson": 9}}, 400, "9"),
+        ("/undo", {"data": {"lesson": 1}}, 422, "application/json"),
+        ("/undo", {"content": b'{"lesson": 1}'}, 422, "application/json"),
+        ("/undo?lesson=1", {}, 422, "'lesson'"),
+        ("/forget?label=green", {"json": {"classes": ["red"]}}, 422, "'label'"),
+        ("/learn?label=salt&pepper", {"content": png("red")}, 422, "'pepper'"),
+        ("/learn?label=a&label=b", {"content": png("red")}, 422, "more than once"),
+        ("/predict?threshold=0.5", {"content": png("red")}, 422, "unknown_threshold"),
+        ("/learn", {"content": zipped({"a/b.png": png("red")})}, 400, "application/zip"),
+        ("/rename", {"content": b'{"old":', "headers": JSON}, 422, "not valid JSON"),
+        ("/classify", {}, 404, "no route POST /classify"),
+        ("/info", {}, 405, "no route POST /info"),
         ("/changes/1/undo", {}, 404, "too old"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

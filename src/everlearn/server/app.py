@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
@@ -14,6 +14,7 @@ import everlearn
 from everlearn.server.errors import answer_errors
 from everlearn.server.guard import Guard
 from everlearn.server.metrics import Measured
+from everlearn.server.options import refuse_stray_options
 from everlearn.server.routes import (
     downloads,
     editing,
@@ -28,7 +29,7 @@ from everlearn.server.schemas import Error
 from everlearn.server.service import Service
 
 _PAGE = Path(__file__).parent / "page"
-_ROUTES = (predicting, hugging_face, learning, editing, review, quality, downloads, status)
+_ROUTES = (predicting, hugging_face, learning, editing, review, quality, downloads)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -52,7 +53,8 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     for module in _ROUTES:
-        app.include_router(module.router)
+        app.include_router(module.router, dependencies=[Depends(refuse_stray_options)])
+    app.include_router(status.router)  # monitors add options of their own
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:

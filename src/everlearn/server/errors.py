@@ -21,7 +21,11 @@ def error_response(status: int, message: str, headers: Mapping[str, str] | None 
 def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
-        return error_response(error.status_code, error.detail, error.headers)
+        message = error.detail
+        if message in ("Not Found", "Method Not Allowed"):  # the router's own
+            route = f"{request.method} {request.scope['path']}"
+            message = f"There is no route {route}. GET /openapi.json lists the routes."
+        return error_response(error.status_code, message, error.headers)
 
     @app.exception_handler(InputError)
     async def bad_input(request: Request, error: InputError) -> Response:
@@ -30,7 +34,12 @@ def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"][1:])) or "The body, as application/json"
+        place = ".".join(map(str, first["loc"][1:]))
+        if first["type"] == "json_invalid":
+            return error_response(422, f"The body is not valid JSON: {first['ctx']['error']}.")
+        if not place:
+            message = "Send a JSON object as the body, with Content-Type application/json."
+            return error_response(422, message)
         return error_response(422, f"{place}: {first['msg'].removeprefix('Value error, ')}.")
 
     @app.exception_handler(ClientDisconnect)

@@ -4,24 +4,30 @@ import asyncio
 import io
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from everlearn.classifier.results import Neighbour, Sample, Suspect
 from everlearn.core.errors import InputError
 from everlearn.data.images import decode
 from everlearn.server import limits
+
+Named = TypeVar("Named", Neighbour, Sample, Suspect)
 
 _ARCHIVES = {
     "application/zip": "upload.zip",
     "application/x-zip-compressed": "upload.zip",
     "application/x-tar": "upload.tar",
 }
+_TYPES = {"zip": "application/zip", "tar": "application/x-tar"}
 _FOLDER_PREFIX = "everlearn-upload-"
 _FOLDER = re.compile(rf"\S*{_FOLDER_PREFIX}\w+[/\\](upload\.(zip|tar)/)?")
 
@@ -72,8 +78,10 @@ async def read_images(request: Request, name: str | None = None) -> list[Upload]
         uploads = [Upload(body, name or "image 0")] if body else []
     if not uploads:
         raise InputError("Send an image's bytes as the body, or images as a multipart form.")
-    if any(upload.content.startswith(b"PK\x03\x04") for upload in uploads):
-        raise InputError("Only /learn takes a zip: as the body, with Content-Type application/zip.")
+    for upload in uploads:
+        if kind := _archive_kind(upload.content):
+            where = f"as the body, with Content-Type {_TYPES[kind]}"
+            raise InputError(f"Only /learn takes a {kind}: {where}.")
     return uploads
 
 
@@ -88,7 +96,7 @@ async def read_archive(request: Request) -> AsyncIterator[Path]:
                     await asyncio.to_thread(file.write, chunk)
                 file.seek(0)
                 start = file.read(262)
-            if not start.startswith(b"PK") and start[257:] != b"ustar":
+            if not _archive_kind(start):
                 raise InputError("The body is neither a zip nor an uncompressed tar.")
             yield path
         finally:
@@ -98,6 +106,16 @@ async def read_archive(request: Request) -> AsyncIterator[Path]:
 def without_folder(text: str) -> str:
     """Name an archive's members as its sender knows them."""
     return _FOLDER.sub("", text) if _FOLDER_PREFIX in text else text
+
+
+def as_sent(images: Iterable[Named]) -> list[Named]:
+    return [replace(each, path=each.path and without_folder(each.path)) for each in images]
+
+
+def _archive_kind(content: bytes) -> str | None:
+    if content.startswith(b"PK"):
+        return "zip"
+    return "tar" if content[257:262] == b"ustar" else None
 
 
 async def _read_form(request: Request) -> list[Upload]:

@@ -1,7 +1,6 @@
 """Seeing and mending what the model was taught."""
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -12,7 +11,7 @@ from everlearn.classifier.results import Sample
 from everlearn.server import edits
 from everlearn.server.schemas import Body, Change, Fraction, Id, Ids, Name, NewName
 from everlearn.server.service import Served, Writable
-from everlearn.server.uploads import without_folder
+from everlearn.server.uploads import as_sent
 
 router = APIRouter(tags=["Edit"])
 
@@ -136,7 +135,4 @@ async def undo_change(service: Writable, change: int) -> Change:
 
 
 def _newest_first(samples: list[Sample], offset: int, limit: int) -> list[Sample]:
-    return [
-        replace(sample, path=sample.path and without_folder(sample.path))
-        for sample in samples[::-1][offset : offset + limit]
-    ]
+    return as_sent(samples[::-1][offset : offset + limit])

@@ -15,9 +15,9 @@ from everlearn.core.errors import InputError
 from everlearn.core.log import LOGGER
 from everlearn.server import edits
 from everlearn.server.routes.predicting import FileName
-from everlearn.server.schemas import Change, NewName, Progress, image_body
+from everlearn.server.schemas import Body, Change, NewName, Progress, image_body
 from everlearn.server.service import Served, Service, Writable
-from everlearn.server.uploads import is_archive, read_archive, read_images, without_folder
+from everlearn.server.uploads import as_sent, is_archive, read_archive, read_images, without_folder
 
 router = APIRouter(tags=["Teach"])
 
@@ -32,6 +32,10 @@ class Taught(BaseModel):
     suspects: list[Suspect]
     warnings: list[str]
     change: int | None = Field(description="For `POST /changes/{change}/undo`.")
+
+
+class Undo(Body):
+    lesson: int | None = Field(None, ge=0, le=2**31, description="From `GET /history`.")
 
 
 @router.post("/learn", openapi_extra=image_body("application/zip", "application/x-tar"))
@@ -55,9 +59,10 @@ async def learn(
         if is_archive(request):
             async with read_archive(request) as archive:
                 return await run(archive)
+        uploads = await read_images(request, name)
         if label is None:
             raise InputError("Name the images' class, as in /learn?label=NAME.")
-        return await run([upload.open() for upload in await read_images(request, name)])
+        return await run([upload.open() for upload in uploads])
 
 
 @router.get("/history")
@@ -67,10 +72,9 @@ def history(service: Served) -> list[Lesson]:
 
 
 @router.post("/undo")
-async def undo_lesson(
-    service: Writable, lesson: Annotated[int | None, Query(ge=0, le=2**31)] = None
-) -> Change:
+async def undo_lesson(service: Writable, body: Undo | None = None) -> Change:
     """Forget a lesson: the latest, unless one is named."""
+    lesson = body.lesson if body else None
     return await service.edit(lambda classifier: edits.undo_lesson(classifier, lesson))
 
 
@@ -109,7 +113,9 @@ def teach(
         description = f"Taught {edits.counted(learned.added)}" + (f" as “{label}”" if label else "")
         change = service.remember(edits.Edit(description, undo)).change
     messages = {key: list(map(without_folder, texts)) for key, texts in messages.items()}
-    return Taught(**asdict(learned) | messages, change=change)
+    return Taught(
+        **asdict(learned) | messages | {"suspects": as_sent(learned.suspects)}, change=change
+    )
 
 
 @contextmanager

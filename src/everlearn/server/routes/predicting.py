@@ -11,7 +11,7 @@ from everlearn.classifier.results import Neighbour, Prediction
 from everlearn.core.errors import InputError
 from everlearn.server.schemas import Name, image_body
 from everlearn.server.service import Served
-from everlearn.server.uploads import as_pictures, read_images
+from everlearn.server.uploads import as_pictures, as_sent, read_images
 
 router = APIRouter(tags=["Predict"])
 
@@ -63,7 +63,8 @@ async def explain(
         options: dict[str, Any] = {"label": label, "neighbours": neighbours, "heat_map": heat_map}
         with as_pictures([upload]) as pictures:
             found = service.full().explain(pictures, top=top, **options)
-        found = replace(found, prediction=service.answered(upload, found.prediction, keep))
+        prediction = service.answered(upload, found.prediction, keep)
+        found = replace(found, prediction=prediction, neighbours=as_sent(found.neighbours))
         jpeg = base64.b64encode(upload.preview(960)).decode() if preview else None
         return Explained(**asdict(found), preview=jpeg and f"data:image/jpeg;base64,{jpeg}")
 

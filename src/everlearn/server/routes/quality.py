@@ -1,6 +1,5 @@
 """How good the model is, estimated by cross-validation on the images that it was taught."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -9,7 +8,7 @@ from everlearn.classifier.results import Evaluation, Suspect, Tuning
 from everlearn.server import edits
 from everlearn.server.schemas import Body, Change, Fraction
 from everlearn.server.service import Served, Writable
-from everlearn.server.uploads import without_folder
+from everlearn.server.uploads import as_sent
 
 router = APIRouter(tags=["Quality"])
 
@@ -30,9 +29,7 @@ async def audit(
 ) -> list[Suspect]:
     """List the taught images, most suspect first. A score over 0.5 is probably a wrong label."""
     suspects = await service.reports.submit(lambda: service.full().audit())
-    return [
-        replace(each, path=each.path and without_folder(each.path)) for each in suspects[:limit]
-    ]
+    return as_sent(suspects[:limit])
 
 
 @router.get("/tune")

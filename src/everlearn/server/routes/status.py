@@ -45,6 +45,7 @@ class Status(BaseModel):
 
 
 @router.get("/health")
+@router.head("/health", include_in_schema=False)  # as some load balancers ask
 async def health() -> dict[str, str]:
     """Check that the server is up."""
     return {"status": "ok"}

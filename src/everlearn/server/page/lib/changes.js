@@ -9,8 +9,8 @@ import { asTar } from "./tar.js";
 const undoable = [];
 
 /** Returns the server's answer, or undefined after showing why it refused. */
-export async function change(method, path, body, query) {
-  return announce(showIfSlow(request(method, path, { body, query })), (answer) => ({ text: answer.description }));
+export async function change(method, path, body) {
+  return announce(showIfSlow(request(method, path, { body })), (answer) => ({ text: answer.description }));
 }
 
 function showIfSlow(pending) {

@@ -60,7 +60,7 @@ function lessonRow({ lesson, time, note: text, classes }, index) {
       h("strong", {}, text || `Lesson ${lesson}`),
       note([counted(images, "image"), when(time)].filter(Boolean).join(" · ")),
     ),
-    model.writable && model.listsImages && button("Undo", () => change("POST", "undo", undefined, { lesson }), options),
+    model.writable && model.listsImages && button("Undo", () => change("POST", "undo", { lesson }), options),
     h("div", { class: "chips" }, chips, others > 0 && h("span", { class: "chip" }, `${others} more`)),
   );
 }
