@@ -18,6 +18,7 @@ from everlearn.data.sources import find_images
 GREY = np.add.outer(np.arange(40) * 3, np.arange(64) * 2).astype(np.uint8)
 COLOUR = np.dstack([GREY, GREY[::-1], GREY[:, ::-1]])
 UNIT = GREY / 255
+BANDS = {"photometric": "minisblack", "planarconfig": "contig"}  # as GDAL writes them
 
 
 def tiff(values, tags=(), **options):
@@ -67,8 +68,16 @@ def u16(values):
         ),
         (tiff(GREY, bigtiff=True), GREY),
         (tiff(GREY.astype("u4") * 0x01010101), GREY),
+        (tiff(u16(UNIT * 65535), bigtiff=True, byteorder=">"), GREY),
+        (tiff(UNIT.astype("f4"), byteorder=">", compression="zlib"), GREY),
+        (tiff(GREY.astype("i2"), byteorder=">", compression="zlib"), GREY),
+        (tiff(u16(np.moveaxis(COLOUR, 2, 0) * 257.0), **BANDS | {"planarconfig": 2}), COLOUR),
+        (tiff(u16(COLOUR[..., :2] * 257.0), **BANDS), COLOUR * [1, 1, 0]),
+        (tiff(COLOUR[..., :2], **BANDS), COLOUR * [1, 1, 0]),
+        (tiff(u16(np.dstack([GREY * 257.0, GREY * 0 + 4095.0])), extrasamples=[2], **BANDS), GREY),
+        (tiff(np.dstack([COLOUR / 255, GREY * 0]), photometric="rgb"), GREY * 0 + 255),
     ],
-    ids=range(20),
+    ids=range(28),
 )
 def test_tiffs_follow_their_tags(content, expected):
     notes = []
@@ -100,6 +109,17 @@ def test_a_fourth_channel_is_not_lost_silently():
     content = tiff(planes, imagej=True, metadata={"axes": "CYX"})
     assert distance(decode(content, notes=notes), COLOUR) == 0
     assert notes == ["has 4 channels, and only the first three are used"]
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257), np.float32(1 / 255)])
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [(4, {"photometric": "rgb", "extrasamples": [0]}), (4, BANDS), (13, BANDS)],
+)
+def test_a_satellites_further_bands_are_not_opacity(scale, count, options):
+    notes, values = [], np.dstack([COLOUR, *[GREY] * (count - 3)]) * scale
+    assert distance(decode(tiff(values, **options), notes=notes), COLOUR) < 0.5
+    assert notes == [f"has {count} channels, and only the first three are used"]
 
 
 def test_a_mask_of_zeros_and_ones_is_named_once_for_its_folder(tmp_path, caplog):

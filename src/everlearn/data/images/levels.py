@@ -56,9 +56,8 @@ class HighBitImage:
             notes.append(f"{NEARLY_BLACK}: {span}, and white is {white:g}. {_SET_WHITE}")
         with np.errstate(all="ignore"):
             scaled = (self.values.astype(np.float32) - black) * (255 / (white - black))
-            if self.values.shape[2:] == (4,):  # opacity fills its type's range in any case
-                opaque = 1 if self.values.dtype.kind == "f" else 65535
-                opaque = 255 if opaque < self.values[..., 3].max() or white == 255 else opaque
-                scaled[..., 3] = self.values[..., 3] * (255 / opaque)
+            if self.values.shape[2:] == (4,):  # opacity has a range of its own
+                opacity = HighBitImage(self.values[..., 3])
+                scaled[..., 3] = opacity.values * (255 / opacity.fitting_white)
         pixels = np.rint(np.nan_to_num(scaled, copy=False)).clip(0, 255).astype(np.uint8)
         return 255 - pixels if self.inverted else pixels
