@@ -74,4 +74,5 @@ def test_each_row_is_out_before_the_next_is_asked_for(tmp_path):
         assert "a.png,cat" in (tmp_path / "out.csv").read_text()
 
     with (tmp_path / "out.csv").open("w") as stream:
-        assert write_predictions(predictions(), stream) == 1
+        write_predictions(predictions(), stream)
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 2

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -166,17 +167,21 @@ def gather(
     present = taught | tested
     order = list(dict.fromkeys(order)) if order is not None else label_order(present)
     names = [name for name in order if name in present]
-    spellings = Counter(name.casefold() for name in names)
+    spellings = Counter(map(_outline, names))
     gaps = {
         "Classes with no images": [name for name in order if name not in present],
         "Classes with no training images": [name for name in names if name not in taught],
         "Classes with no test images": [name for name in names if test and name not in tested],
-        "Separate classes whose names differ only in letter case": [
-            name for name in names if spellings[name.casefold()] > 1
+        "Separate classes whose names differ only in letter case, width or a full stop": [
+            name for name in names if spellings[_outline(name)] > 1
         ],
     }
     notes = [*warnings, *(f"{gap}: {some(found)}." for gap, found in gaps.items() if found)]
     return Source(names, train, test or None, [printable(note) for note in notes])
+
+
+def _outline(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def class_name(label: object) -> str:

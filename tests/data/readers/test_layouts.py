@@ -17,6 +17,7 @@ from everlearn.data.sources import find_images, open_source
 
 TRAIN, TEST = [("cat", 1), ("dog", 2)], [("cat", 3)]
 FLAT = {"a.png": 1, "b.png": 2, "c.png": 3}
+PARTS = {"p1/a.png": 1, "p1/b.png": 2, "p2/c.png": 3}
 SPLIT = {"train/a.png": 1, "train/b.png": 2, "test/a.png": 3}
 
 
@@ -60,6 +61,8 @@ WITH_TEST = [
     FLAT | {"l.csv": "path,kind,is_training_image\na.png,cat,1\nb.png,dog,1\nc.png,cat,0"},
     FLAT | {"l.csv": "path,label,Usage\na.png,cat,Training\nb.png,dog,Training\nc.png,cat,Test"},
     FLAT | {"l.csv": "TRAIN,gs://x/a.png,cat\nTRAIN,gs://x/b.png,dog\nTEST,gs://x/c.png,cat"},
+    SPLIT | {"metadata.csv": "file_name,label\ntrain/a.png,cat\ntrain/b.png,dog\ntest/a.png,cat"},
+    SPLIT | {"l.csv": "/dev/train/a.png,cat\n/dev/train/b.png,dog\n/dev/test/a.png,cat"},
 ]
 WITHOUT_TEST = [
     {"train/001.png": 1, "train/002.png": 2, "train.csv": "id,label\n1,cat\n2,dog"},
@@ -95,6 +98,11 @@ WITHOUT_TEST = [
         )
     },
     FLAT | {"l.csv": "path,label,notes\na.png,cat," + "x" * 300_000 + "\nb.png,dog,"},
+    FLAT | {"l.csv": ",file,kind\n0,a.png,cat\n1,b.png,dog"},
+    FLAT | {"l.csv": "Unnamed: 0,file,cat,dog\n0,a.png,1,0\n1,b.png,0,1"},
+    FLAT | {"l.csv": "file,labels\na.png,['cat']\nb.png,['dog']"},
+    FLAT | {"l.json": json.dumps({"a.png": "cat", "b.png": "dog"}, indent=1)},
+    FLAT | {"l.jsonl": lines({"f": "a.png", "k": {"name": "cat"}}, {"f": "b.png", "k": ["dog"]})},
 ]
 
 
@@ -140,8 +148,18 @@ def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
             ["p", "q"],
             "give that file",
         ),
+        (PARTS | {"l.csv": "id,dx,age\na,nv,3\nb,mel,4\nc,nv,5"}, ["p1", "p2"], "give that file"),
+        (PARTS | {"l.csv": "f,label\na.png,cat\nc.png,dog"}, ["p1", "p2"], "give that file"),
+        (PARTS | {"l.csv": "id,dx,age\na,P1,3\nb,P1,4\nc,P2,5"}, ["p1", "p2"], ""),
+        (PARTS | {"val.csv": "f,label\na.png,p1"}, ["p1", "p2"], "splits come from the folders"),
+        (PARTS | {"l.csv": "a.png,0,train\nb.png,0,test"}, ["p1", "p2"], "splits come from"),
+        ({"a_train/1.png": 1, "a_test/1.png": 1}, ["a_test", "a_train"], "names state splits"),
+        (FLAT | {"l.csv": "a.png,x\na.png,y"}, ["x", "y"], "different labels"),
+        (FLAT | {"l.csv": "a.png,x\nb.png,y\nc.png,x y"}, ["x", "x y", "y"], "several labels"),
+        (FLAT | {"l.csv": "a.png,0\nb.png,-1"}, ["-1", "0"], "taken for classes: -1"),
+        (FLAT | {"l.csv": "a.png,x.\nb.png,ｘ"}, ["x.", "ｘ"], "differ only in"),
     ],
-    ids=range(12),
+    ids=range(22),
 )
 def test_doubtful_layouts(tmp_path, files, classes, warning):
     source = open_source(write(tmp_path / "in", files))
@@ -166,8 +184,9 @@ def test_doubtful_layouts(tmp_path, files, classes, warning):
         ({"1.png": 1, "l.csv": "/x/cat/1.png,cat\n/x/dog/1.png,dog"}, "both lead to"),
         ({"0.png": 1, "1.png": 2, "l.csv": "n,photo,label\n0,1,a\n1,0,b"}, "names the images"),
         ({"/".join("d" * 70) + "/a.png": 1}, "64 levels"),
+        (FLAT | {"l.jsonl": lines({"f": "a.png", "label": {"x": 1, "y": 1}})}, "several labels"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_unclear_layouts_are_refused(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
@@ -178,6 +197,19 @@ def test_a_list_of_ids_may_name_far_more_images_than_are_there(tmp_path):
     rows = "id,label\n" + "".join(f"{name},cat\n" for name in "zyxwvutabc")
     items = open_source(write(tmp_path, FLAT | {"l.csv": rows}) / "l.csv").train
     assert reds(item for item in items if not is_missing(item)) == [("cat", n) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("my a.png 0\nb.png 1", [("0", 4), ("1", 2)]),
+        ("mask,path,label\nc.png,a.png,x\nc.png,b.png,target", [("x", 1), ("target", 2)]),
+        ("train/a.png,train\ntest/a.png,test", [("train", 1), ("test", 3)]),
+    ],
+)
+def test_no_row_is_taken_for_a_header_or_a_split(tmp_path, text, expected):
+    path = write(tmp_path, FLAT | SPLIT | {"my a.png": 4, "l.txt": text}) / "l.txt"
+    assert reds(open_source(path).train) == expected
 
 
 def test_columns_can_be_named(tmp_path):

@@ -99,6 +99,13 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
             f"The folders {some(sorted(used))} were taken for classes. If they are not, put each "
             "class in a folder of its own, or give a CSV list of path and label."
         )
+    parsed = [parse_split(name) for name in used]
+    trained = {each[1] for each in parsed if each and each[0] == TRAIN}
+    if any(each and each[0] != TRAIN and each[1] in trained - {""} for each in parsed):
+        warnings.append(
+            f"The folders {some(sorted(used))} were taken for classes. If their names state "
+            "splits, arrange them as train/CLASS and test/CLASS."
+        )
     return gather_splits(items, warnings, sorted(names))
 
 

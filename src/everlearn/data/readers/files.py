@@ -154,8 +154,10 @@ def read_bytes(file: File) -> bytes:
 def read_text(file: File, warnings: list[str]) -> str:
     from bs4 import UnicodeDammit
 
+    if not (content := read_bytes(file)):  # which UnicodeDammit would call undecodable
+        return ""
     # In a fixed order, because file names hold too little language for a statistical guess.
-    decoded = UnicodeDammit(read_bytes(file), user_encodings=["utf-8", "windows-1252", "latin-1"])
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
     if not (decoded.original_encoding or "utf").startswith("utf"):
         warnings.append(f"{file.name} is not UTF-8, so it was read as {decoded.original_encoding}.")
     return decoded.unicode_markup or ""

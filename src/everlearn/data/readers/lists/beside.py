@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from os.path import normpath
+from os.path import normpath, relpath
 from pathlib import Path
 
 from everlearn.core.errors import InputError
 from everlearn.data.frames.video import is_media_name
-from everlearn.data.items import Source, some
-from everlearn.data.readers.columns import Columns, find_column
+from everlearn.data.items import Source, class_name, is_missing, some
+from everlearn.data.readers.columns import Columns, find_column, heading
 from everlearn.data.readers.files import Tree, base_name, folder_name
 from everlearn.data.readers.lists.paths import UnclearPaths
-from everlearn.data.readers.lists.reader import NoLabels, Splits, labelled_images
+from everlearn.data.readers.lists.reader import NoLabels, Splits, labelled_images, states_splits
 from everlearn.data.readers.lists.rows import SUFFIXES, cell_at
 from everlearn.data.readers.lists.table import Table, read_table
 from everlearn.data.readers.splits import gather_splits, is_filler, parse_split, split_in_path
@@ -29,9 +29,9 @@ def read_lists_beside(tree: Tree, named: Columns, warnings: list[str]) -> Source
         keys = keys or list(samples)
     if not keys:
         warnings += [
-            f"The labels come from the folders. To use those in {table.name}, give that file."
+            f"The {what} come from the folders. To use those in {table.name}, give that file."
             for table in samples.values()
-            if any(len(labels) > 1 for labels in _labels_by_folder(table))
+            if (what := _differs_from_folders(table, tree.path))
         ]
         return None
     # Beside a list with a label column, one without is for something else: Kaggle's test.csv.
@@ -103,18 +103,50 @@ def _outranks_folders(key: str, table: Table) -> bool:
     """Metadata does not if it holds only captions, or only a number for each class folder."""
     if base_name(key) not in _METADATA:
         return base_name(key) == _ONE_HOT
-    found = _labels_by_folder(table)
-    only_numbers = len(found) > 1 and all(
-        len(each) == 1 and min(each).isdecimal() for each in found
-    )
-    return bool(found) and not only_numbers
+    found = _by_folder(_placed_rows(table), _label_column(table, {}))
+    return bool(found) and not (len(found) > 1 and _are_class_numbers(found))
 
 
-def _labels_by_folder(table: Table) -> list[set[str]]:
-    at = _label_column(table, {})
-    found = defaultdict(set)
+def _differs_from_folders(table: Table, root: Path) -> str | None:
+    """What a list may say that the folders do not: "labels" or "splits"."""
+    rows, label_at = _placed_rows(table), _label_column(table, {})
+    others = {at for _, cells in rows for at in range(min(len(cells), 64))} - {table.path_at}
+    columns = [_by_folder(rows, at) for at in (others if label_at is None else [label_at])]
+    columns = [found for found in columns if found]
+    if columns and not any(_are_class_numbers(c) or _are_folder_names(c) for c in columns):
+        return "labels"
+    if any(parse_split(relpath(folder, root)) for folder in {folder for folder, _ in rows}):
+        return None
     with suppress(InputError):
-        for _, cells in table.rows[:1000] if at is not None and not table.is_of_predictions else ():
-            if (label := cell_at(cells, at)) and (item := table.image(cells, table.split)):
-                found[Path(item.name).parent].add(label)
-    return list(found.values())
+        return "splits" if rows and states_splits(table) else None
+    return None
+
+
+def _placed_rows(table: Table) -> list[tuple[Path, list[str]]]:
+    """A sample of the rows, each with the folder of its image."""
+    rows = []
+    with suppress(InputError):
+        for _, cells in () if table.is_of_predictions else table.rows[:1000]:
+            if (item := table.image(cells, table.split)) and not is_missing(item):
+                rows.append((Path(item.name).parent, cells))
+    return rows
+
+
+def _by_folder(rows: list[tuple[Path, list[str]]], at: int | None) -> dict[Path, set[str]]:
+    found = defaultdict(set)
+    for folder, cells in rows:
+        if value := cell_at(cells, at):
+            found[folder].add(value)
+    return found
+
+
+def _are_class_numbers(found: dict[Path, set[str]]) -> bool:
+    return all(len(values) == 1 and min(values).isdecimal() for values in found.values())
+
+
+def _are_folder_names(found: dict[Path, set[str]]) -> bool:
+    return all(
+        heading(class_name(value)) in (heading(class_name(part)) for part in folder.parts)
+        for folder, values in found.items()
+        for value in values
+    )

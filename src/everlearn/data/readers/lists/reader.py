@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from everlearn.core.errors import InputError
 from everlearn.data.items import Item, Source, class_name, some
@@ -15,13 +16,15 @@ from everlearn.data.readers.columns import (
     splits_of,
     truth,
 )
-from everlearn.data.readers.files import Tree
+from everlearn.data.readers.files import Tree, base_name
 from everlearn.data.readers.lists.rows import Row, cell_at, clean, whole_number
 from everlearn.data.readers.lists.table import Table, read_table
-from everlearn.data.readers.splits import TRAIN, gather_splits, split_named
+from everlearn.data.readers.splits import TRAIN, gather_splits, split_in_path, split_named
 
 _GAP_WORDS = ("na", "n/a", "nan", "null")  # each is also some real class's name
-_SEVERAL_LABELS = re.compile(r"""\[.+,.+\]|\{\s*["']choices["'].*""")
+_SEVERAL_LABELS = re.compile(r"""\[.+,.+\]|\{\s*["'].*["']\s*:.*\}""")
+_LIST_OF_ONE = re.compile(r"""\[(["'])(.+)\1\]""")  # as pandas writes it
+_ROW_NUMBERS = ("", "unnamed:_0")  # the headings that pandas and R give them
 
 Splits = dict[int, list[Item]]
 
@@ -53,6 +56,7 @@ def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bo
     label_of = _labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
     rows = _reviewed(table, label_at, warnings) if table.is_of_predictions else table.rows
     is_headed = label_at is not None and table.header
+    folder_splits = _folder_splits(table, label_of, warnings) if split_at is None else {}
 
     splits: Splits = defaultdict(list)
     listed_as: dict[str, str] = {}
@@ -67,6 +71,7 @@ def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bo
             raise InputError(
                 f"{table.name}, line {line}: the split is {stated!r}. Use train, test or val."
             )
+        split = folder_splits.get(_folder_of(path), split) if folder_splits else split
         too_wide = is_headed and any(map(clean, cells[len(table.header) :]))
         if too_wide or (not table.is_of_predictions and re.search("[\r\n]", path + label)):
             raise InputError(
@@ -85,7 +90,58 @@ def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bo
         item = replace(item, label=label, domain=class_name(cell_at(cells, domain_at)))
         splits[(TRAIN if alone else table.split) if split is None else split].append(item)
     _report_lines(table, incomplete, "image or label", warnings)
+    _report_doubles(table, splits, warnings)
     return splits
+
+
+def states_splits(table: Table) -> bool:
+    """Whether it holds images out, by its name or by a column."""
+    if split_in_path(base_name(table.name)):
+        return True
+    label_at = find_column("label", table.header, {}, table.name)
+    return any(_split_column(table, {}, label_at, [])[1].values())
+
+
+def _folder_of(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[0]
+
+
+def _folder_splits(
+    table: Table, label_of: Callable[[int, list[str]], str], warnings: list[str]
+) -> dict[str, int]:
+    """Each folder's split, if all paths lead into folders such as `train` and `val`."""
+    if table.is_of_predictions or split_in_path(base_name(table.name)) is not None:
+        return {}
+    folders = {_folder_of(cell) for cell in table.values(table.path_at) if cell}
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    splits = {}
+    for folder in folders:
+        found = [s for part in folder.split("/")[shared:] if (s := split_named(part)) is not None]
+        if not found:
+            return {}
+        splits[folder] = found[0]
+    if TRAIN not in splits.values() or len(set(splits.values())) < 2:
+        return {}
+    if all(split_named(label_of(*row)) is not None for row in table.rows):  # they are classes
+        return {}
+    warnings.append(
+        f"The splits of {table.name} come from the folders in its paths, as it has no split column."
+    )
+    return splits
+
+
+def _report_doubles(table: Table, splits: Splits, warnings: list[str]) -> None:
+    """Such as a list with one row for each annotator, or for each object in a photo."""
+    first: dict[str, str] = {}
+    doubles = {
+        item.name: None
+        for items in splits.values()
+        for item in items
+        if first.setdefault(item.name, item.label) != item.label
+    }
+    if doubles:
+        warnings.append(f"Images with different labels in {table.name}: {some([*doubles], 3)}.")
 
 
 def _report_lines(table: Table, lines: list[int], lacking: str, warnings: list[str]) -> None:
@@ -134,6 +190,8 @@ def _labels(
     """A function from a line's number and cells to its class."""
     if at is None:
         used = {i for _, cells in table.rows for i, cell in enumerate(cells) if clean(cell)}
+        if _starts_with_row_numbers(table):
+            used.discard(0)
         others = sorted(used - taken)
         if not others:
             raise NoLabels(f"Cannot tell which column of {table.name} is the label: it has none.")
@@ -152,7 +210,13 @@ def _labels(
         return lambda line, row: class_name(cell_at(row, at))
     if several := sorted(filter(_SEVERAL_LABELS.fullmatch, cells)):
         raise InputError(f"{table.name} gives an image several labels: {several[0]:.80}. Keep one.")
-    if doubtful := sorted(cell for cell in cells if cell.lower() in _GAP_WORDS):
+    if joined := sorted(cell for cell in cells if _joins(cell, cells)):
+        warnings.append(
+            f"These labels in {table.name} look like several labels, and were each taken for "
+            f"one class: {some(joined, 3)}."
+        )
+    gaps = (*_GAP_WORDS, "-1") if {"0", "0.0"} & cells else _GAP_WORDS
+    if doubtful := sorted(cell for cell in cells if cell.lower().removesuffix(".0") in gaps):
         warnings.append(
             f"These labels in {table.name} were taken for classes: {some(doubtful)}. "
             "If they mean that there is no label, empty those cells."
@@ -160,8 +224,22 @@ def _labels(
     # In a column of whole numbers, 3.0 is the class 3. Leading zeros are kept.
     numbers = {cell: whole_number(cell) for cell in cells if cell and not cell.isdecimal()}
     numbers = {} if None in numbers.values() else numbers
-    names = {cell: class_name(numbers.get(cell, cell)) for cell in cells}
+    lists = {cell: match[2] for cell in cells if (match := _LIST_OF_ONE.fullmatch(cell))}
+    names = {cell: class_name(numbers.get(cell, lists.get(cell, cell))) for cell in cells}
     return lambda line, row: names[cell_at(row, at)]
+
+
+def _starts_with_row_numbers(table: Table) -> bool:
+    if not table.header or heading(table.header[0]) not in _ROW_NUMBERS:
+        return False
+    cells = table.values(0)
+    return len(cells) == len(table.rows) and all(map(str.isdecimal, cells))
+
+
+def _joins(label: str, labels: set[str]) -> bool:
+    """Whether it consists of other labels, as `scab rust` does beside `scab` and `rust`."""
+    parts = set(re.split(r"\s*[|;,]\s*|\s+", label))
+    return len(parts) > 1 and parts <= labels
 
 
 def _one_hot(table: Table, columns: list[int]) -> Callable[[int, list[str]], str]:

@@ -43,7 +43,7 @@ def read_rows(file: File, warnings: list[str], sample: bool = False) -> list[Row
         raise unreadable(file, error) from error
     if last != [_END]:
         raise InputError(f"{file.name}, line {line}: a cell never ends. Check its quotes.")
-    return rows
+    return _with_whole_paths(rows) if separator == " " else rows
 
 
 def clean(cell: str) -> str:
@@ -86,11 +86,28 @@ def _csv_rows(text: str, separator: str) -> list[Row]:
     return rows
 
 
+def _with_whole_paths(rows: list[Row]) -> list[Row]:
+    """Where spaces divide the cells and the path comes first, it runs up to its file ending."""
+    ends = (next((i for i, c in enumerate(cells) if is_media_name(c)), 0) + 1 for _, cells in rows)
+    return [
+        (line, [" ".join(cells[:end]), *cells[end:]])
+        for (line, cells), end in zip(rows, ends, strict=True)
+    ]
+
+
 def _json_rows(file: File, text: str, sample: bool) -> list[Row]:
-    """One record for each line, or an array of records. Their keys make the header."""
+    """One record for each line, or an array of records. Their keys make the header.
+
+    A single object may also give each image's label under its path.
+    """
     records: Iterator[tuple[int, Any]]
     if text.lstrip().startswith("["):
         records = enumerate(json.loads(text), 1)
+    elif is_media_name(text.split('"', 2)[1]):
+        pairs = json.loads(text).items()
+        records = enumerate(({"path": path, "label": label} for path, label in pairs), 1)
+    elif re.match(r"\s*\{\s*\n", text):
+        raise InputError(f"{file.name} is one JSON object. A list needs one for each image.")
     else:
         lines = enumerate(islice(io.StringIO(text, newline=None), 1000 if sample else None), 1)
         records = ((number, json.loads(line)) for number, line in lines if line.strip())
@@ -124,8 +141,8 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    while isinstance(value, list) and len(value) < 2:
-        value = value[0] if value else None
+    while isinstance(value, list | dict) and len(value) < 2:
+        value = next(iter(value.values() if isinstance(value, dict) else value), None)
     if isinstance(value, str):
         return value.replace("\0", "").encode("utf-8", "backslashreplace").decode()
     return "" if value is None or value != value else json.dumps(value, ensure_ascii=False)

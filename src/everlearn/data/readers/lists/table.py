@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product, takewhile
 
 from everlearn.core.errors import InputError
 from everlearn.data import prediction_csv
@@ -120,7 +120,9 @@ def _path_columns(name: str, rows: list[Row], named: Columns) -> list[tuple[int,
         for index, cell in enumerate(cells)
         if "." in cell and is_media_name(clean(cell))
     )
-    header = rows[_header_at(rows, named, 0)][1] if rows else []
+    # Below the first image, a word such as "target" is a class and not a heading.
+    above = takewhile(lambda row: not any(is_media_name(clean(c)) for c in row[1]), rows)
+    header = rows[_header_at(list(islice(above, _ABOVE_AT_MOST)), named, 0)][1] if rows else []
     at = find_column("path", header, named, name)
     if at is not None and ("path" in named or prediction_csv.is_header(list(map(heading, header)))):
         return [(at, at in endings)]
