@@ -54,7 +54,7 @@ def _print_suspects(classifier: "Classifier") -> None:
         print("Checking labels takes two classes, and two images in a class.\n")
         return
     likely = sum(each.score > 0.5 for each in suspects)
-    print(f"Of {counted(len(suspects), 'image')}, {likely:,} probably have the wrong label.")
+    print(f"Of {counted(len(suspects), 'image')}, {likely:,} may have the wrong label.")
     print("These are the most doubtful. Mend one with: everlearn relabel MODEL ID --to CLASS\n")
     rows = [
         (each.id, each.path or "", each.label, each.suggested, f"{each.score:.2f}")

@@ -34,6 +34,7 @@ def test_a_mislabelled_lesson_is_noticed_audited_and_mended(classifier, caplog):
     assert "3 of the new images may be mislabelled" in caplog.text
     suspects = classifier.audit()
     assert {each.id for each in suspects[:3]} == {each.id for each in learned.suspects}
+    assert [each.score > 0.5 for each in suspects[:4]] == [True, True, True, False]
     assert suspects == sorted(suspects, key=lambda each: -each.score)
     assert len(classifier.evaluate().mistakes) == 3
     classifier.relabel([each.id for each in suspects[:3]], "red")
@@ -63,7 +64,25 @@ def test_one_burst_a_class_leaves_other_photos_known(real_data):
         p for f in folders for p in sorted((real_data / "flowers/test" / f.name).iterdir())[:5]
     ]
     assert sum(each.label is None for each in classifier.predict(tests)) <= 3
-    assert "too high" in classifier.evaluate().assumption
+    result = classifier.evaluate()
+    assert "too high" in result.assumption
+    assert result.interval[0] < 50  # as for three images
+    assert [score.unknown for score in result.classes.values()] == [0, 0, 0]
+    with pytest.raises(InputError, match="19 images that are not near-duplicates"):
+        classifier.tune(0.95)
+
+
+def test_copies_in_a_source_count_once(classifier):
+    copies = [np.asarray(photo("red", 50)) ^ (n % 2) for n in range(60)]
+    once = classifier.evaluate(copies[0], "red").interval
+    assert classifier.evaluate(copies, "red").interval == once
+    with pytest.raises(InputError, match="not near-duplicates"):
+        classifier.tune(0.9, copies, "red")
+
+
+def test_the_estimate_names_the_classes_that_it_leaves_out(classifier):
+    classifier.learn(photo("pink", 0), "pink")
+    assert "It leaves out pink" in classifier.evaluate().assumption
 
 
 def test_tuning_by_hand():

@@ -68,6 +68,9 @@ class CosineCalibration(nn.Module):
         """The share of images at each level."""
         return F.normalize(self.closeness + _PRIOR_COSINES, p=1, dim=0)
 
+    def mean_cosine(self) -> Tensor:
+        return (self.usual_cosines() @ _LEVELS).clamp(min=_STEP)
+
 
 class Calibrator(nn.Module):
     """Gives probabilities, and the share of taught images that look less like their class."""

@@ -17,12 +17,11 @@ from everlearn.nn.closed_form.views import HeldOut, ViewHeads
 from everlearn.nn.closed_form.weighting import scores_of_means
 
 
-def fit_single(
+def fit_cosines(
     head: SolvedHead, held_out: Sequence[HeldOut], summaries: Tensor
 ) -> CosineCalibration:
     calibration = CosineCalibration()
     for each in held_out:
-        calibration.add_scores(each.scores[:, 0], each.labels, 1 / each.group_size)
         calibration.add_cosines(held_out_cosines(head, each, summaries), 1 / each.group_size)
     return calibration
 
@@ -55,6 +54,10 @@ class SingleScorer(nn.Module):
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         return self.calibrator(self.logits(embeddings), embeddings[:, : self.summary_width])
+
+    def judge(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and familiarity of held-out images."""
+        return self.scale * held_out.scores[:, 0], self.calibrator.familiarity(cosines)
 
 
 def _scale_from_means(heads: ViewHeads) -> float:

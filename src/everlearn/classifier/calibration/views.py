@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from everlearn.classifier.calibration.cosine import (
     Calibrator,
     CosineCalibration,
+    cosine_with_best,
     nearness,
     prototypes_of,
     share_below,
@@ -21,6 +22,8 @@ from everlearn.nn.closed_form.weighting import fit_views
 
 _LEVELS = 0.1 * torch.arange(-80, 51, dtype=torch.float64)
 _FEW_IMAGES = 4
+# Below this share of the usual cosine with its class, an image is of another kind altogether.
+_FOREIGN, _FOREIGN_BLUR = 0.6, 0.05
 
 
 class ViewCalibration(nn.Module):
@@ -31,35 +34,32 @@ class ViewCalibration(nn.Module):
     slopes: Tensor
     offset: Tensor
     histogram: Tensor
+    usual_cosine: Tensor
 
     def __init__(self, views: int) -> None:
         super().__init__()
         sizes = {"weights": views, "factors": views, "slopes": views + 1, "offset": 1}
-        for name, size in (sizes | {"histogram": len(_LEVELS)}).items():
+        for name, size in (sizes | {"histogram": len(_LEVELS), "usual_cosine": 1}).items():
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
 
     @classmethod
-    def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut]) -> Self:
+    def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut], cosines: CosineCalibration) -> Self:
         fitted = cls(len(heads.widths))
         fitted.weights, fitted.factors = fit_views(heads, held_out)
+        fitted.usual_cosine = cosines.mean_cosine()[None]
         if held_out:
-            signs = torch.cat([fitted._signs(each)[1] for each in held_out])
+            signs = torch.cat([fitted.signs(each)[1] for each in held_out])
             shares = torch.cat([each.shares for each in held_out])
             fitted._fit_typicality(signs, shares)
         return fitted
-
-    def judge(self, held_out: HeldOut) -> tuple[Tensor, Tensor]:
-        """Logits and familiarity."""
-        logits, signs = self._signs(held_out)
-        shares = F.normalize(self.histogram, p=1, dim=0)
-        return logits, share_below(signs @ self.slopes - self.offset, _LEVELS, shares, self.blur)
 
     @property
     def blur(self) -> float:
         """Few held-out images say little about how far the odd ones stray."""
         return 0.1 + 1 / (1 + float(self.histogram.sum())) ** 0.5
 
-    def _signs(self, held_out: HeldOut) -> tuple[Tensor, Tensor]:
+    def signs(self, held_out: HeldOut) -> tuple[Tensor, Tensor]:
+        """The logits, and what typicality is made from."""
         logits = self.factors @ held_out.scores
         best, label = logits.max(1)
         distances = held_out.distances[torch.arange(len(label)), :, label]
@@ -93,12 +93,15 @@ class ViewScorer(nn.Module):
     def __init__(self, heads: ViewHeads, calibration: ViewCalibration, summary_width: int) -> None:
         super().__init__()
         self.widths, self.summary_width = list(heads.widths.values()), summary_width
+        self.signs, self.usual_cosine = calibration.signs, float(calibration.usual_cosine)
         pairs = zip(heads.widths, calibration.factors, strict=True)
         self.views = nn.ModuleList(SolvedView(heads[view], factor) for view, factor in pairs)
         # A cosine has a usual range in any field, so it decides until images can be held out.
         self.prior_share = 1 / (1 + (float(calibration.histogram.sum()) / _FEW_IMAGES) ** 2)
         shares = (1 - self.prior_share) * F.normalize(calibration.histogram, p=1, dim=0)
-        prototypes = prototypes_of(heads.first.sums[:, :summary_width], heads.first.counts)
+        # If nothing could be held out, each class is one burst, and so is worth one image.
+        counts = heads.first.counts.clamp(max=None if calibration.histogram.any() else 1, min=1)
+        prototypes = prototypes_of(heads.first.sums[:, :summary_width], counts)
         self.prior = Calibrator(1, prototypes, CosineCalibration().usual_cosines())
         self.offset, self.blur = float(calibration.offset), calibration.blur
         self.register_buffer("slopes", calibration.slopes.float())
@@ -118,10 +121,22 @@ class ViewScorer(nn.Module):
             [cast(SolvedView, view).distance(columns, label) for view, columns in pairs], 1
         )
         signs = _signs(best, distances / self.noise[label, None])
+        cosines = cosine_with_best(
+            logits, embeddings[:, : self.summary_width], self.prior.prototypes
+        )
+        return logits.softmax(1), self._familiarity(signs, cosines)
+
+    def judge(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and familiarity of held-out images."""
+        logits, signs = self.signs(held_out)
+        return logits, self._familiarity(signs, cosines)
+
+    def _familiarity(self, signs: Tensor, cosines: Tensor) -> Tensor:
         typicality = (signs * self.slopes).sum(1) - self.offset
-        probabilities, prior = self.prior(logits, embeddings[:, : self.summary_width])
-        familiarity = share_below(typicality, self.levels, self.shares, self.blur)
-        return probabilities, familiarity + self.prior_share * prior
+        ranked = share_below(typicality, self.levels, self.shares, self.blur)
+        # Typicality levels off, so by itself it finds a dog no stranger than an odd flower.
+        related = ((cosines / self.usual_cosine - _FOREIGN) / _FOREIGN_BLUR).sigmoid()
+        return related * ranked + self.prior_share * self.prior.familiarity(cosines)
 
 
 class SolvedView(nn.Module):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.classifier.calibration.cosine import CosineCalibration
-from everlearn.classifier.calibration.single import SingleScorer, fit_single, held_out_cosines
+from everlearn.classifier.calibration.single import SingleScorer, fit_cosines, held_out_cosines
 from everlearn.classifier.calibration.views import ViewCalibration, ViewScorer
 from everlearn.classifier.embedding import Encoding
 from everlearn.classifier.index import Index, Key, Row, ranks_of
@@ -225,24 +225,17 @@ class ClosedFormModel(Model):
         """Each row's group of near-duplicates. Only the groups of `wanted` rows, if given."""
         return find_bursts(self.heads, self.embeddings, self.index.labels, self.index.ranks, wanted)
 
-    def folds(self) -> tuple[Tensor, list[str]]:
-        """The bursts, with any that is a whole class split into its images; and those classes."""
-        groups, labels = self.bursts(), self.index.labels
-        whole = (groups.bincount()[groups] == self.counts[labels]) & (self.counts[labels] > 1)
-        names = [self.index.classes[label] for label in labels[whole].unique().tolist()]
-        return torch.arange(len(groups)).where(whole, groups), names
+    def folds(self, bursts: Tensor) -> Tensor:
+        """The groups to leave out. A burst that is a whole class must be split into its images."""
+        whole = bursts.bincount()[bursts] == self.counts[self.index.labels]
+        return torch.arange(len(bursts)).where(whole, bursts)
 
     def cross_validate(self, groups: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Rows, with their logits and familiarity had their group not been taught."""
+        summaries = self.embeddings[:, : self.summary_width]
         for each in self.heads.held_out(self.embeddings, self.index.labels, groups):
-            if isinstance(self.calibration, ViewCalibration):
-                yield each.rows, *self.calibration.judge(each)
-            else:
-                scorer = cast(SingleScorer, self.scorer)
-                summaries = self.embeddings[:, : self.summary_width]
-                cosines = held_out_cosines(self.heads.first, each, summaries)
-                logits = scorer.scale * each.scores[:, 0]
-                yield each.rows, logits, scorer.calibrator.familiarity(cosines)
+            cosines = held_out_cosines(self.heads.first, each, summaries)
+            yield each.rows, *self.scorer.judge(each, cosines)
 
     @classmethod
     def _empty(
@@ -284,9 +277,12 @@ class ClosedFormModel(Model):
         """Ranks choose the images to hold out, so order plays no part."""
         groups = find_bursts(self.heads, embeddings, labels, ranks, ranks.argsort()[:HELD_OUT])
         held_out: list[HeldOut] = list(self.heads.held_out(embeddings, labels, groups))
+        single = fit_cosines(self.heads.first, held_out, embeddings[:, : self.summary_width])
         if self.has_views:
-            return ViewCalibration.fit(self.heads, held_out)
-        return fit_single(self.heads.first, held_out, embeddings[:, : self.summary_width])
+            return ViewCalibration.fit(self.heads, held_out, single)
+        for each in held_out:
+            single.add_scores(each.scores[:, 0], each.labels, 1 / each.group_size)
+        return single
 
     def _absorbing(self, other: Any) -> CosineCalibration:
         calibration = cast(CosineCalibration, copy.deepcopy(self.calibration))

@@ -1,7 +1,7 @@
 """Taught images that are probably mislabelled, and those that are near-duplicates."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import torch
 from torch import Tensor
@@ -17,7 +17,22 @@ _TRUST = math.log(10)  # before its image is looked at, a label is ten times as 
 
 
 def audit(model: ClosedFormModel) -> list[Suspect]:
-    return _ranked(model, model.folds()[0])
+    return _ranked(model, model.folds(model.bursts()), _taught_together(model))
+
+
+def _taught_together(model: ClosedFormModel) -> Tensor:
+    """A group for the images that joined a class in one lesson, unless they are most of it.
+
+    A whole lesson under the wrong label would otherwise vouch for itself.
+    """
+    keys = [(row.lessons[0], row.label) for row in model.index.rows]
+    sizes, classes = Counter(keys), model.classes
+    numbers = {
+        key: number
+        for number, (key, size) in enumerate(sizes.items())
+        if 1 < size <= min(HELD_OUT, classes[key[1]] / 2)
+    }
+    return torch.tensor([numbers.get(key, -1) for key in keys])
 
 
 def suspects_among_last(model: Model, count: int) -> list[Suspect]:
@@ -58,18 +73,20 @@ def duplicates(model: ClosedFormModel) -> list[list[Sample]]:
     return sorted((group for group in groups.values() if len(group) > 1), key=len, reverse=True)
 
 
-def _ranked(model: ClosedFormModel, groups: Tensor) -> list[Suspect]:
-    """By how far the best other class leads the image's own, had the image not been taught."""
+def _ranked(model: ClosedFormModel, *groupings: Tensor) -> list[Suspect]:
+    """By how far the best other class leads the image's own, had its group not been taught."""
     index = model.index
-    found: list[tuple[float, int, int]] = []
+    leads: list[tuple[float, int, int]] = []
     if len(index.classes) < 2:
         return []
-    for rows, logits, _ in model.cross_validate(groups):
-        own = index.labels[rows, None]
-        best, suggested = logits.scatter(1, own, -torch.inf).max(1)
-        lead = best - logits.gather(1, own)[:, 0] - _TRUST
-        found += zip(lead.tolist(), rows.tolist(), suggested.tolist(), strict=True)
-    found.sort(key=lambda each: -each[0])
+    for groups in groupings:
+        for rows, logits, _ in model.cross_validate(groups):
+            own = index.labels[rows, None]
+            best, suggested = logits.scatter(1, own, -torch.inf).max(1)
+            lead = best - logits.gather(1, own)[:, 0] - _TRUST
+            leads += zip(lead.tolist(), rows.tolist(), suggested.tolist(), strict=True)
+    largest = {each[1]: each for each in sorted(leads)}
+    found = sorted(largest.values(), reverse=True)
     scores = torch.tensor([lead for lead, _, _ in found]).sigmoid().tolist()
     return [
         Suspect(row.id, row.name, row.label, index.classes[suggested], score)

@@ -14,9 +14,9 @@ from everlearn.nn.closed_form.views import ViewHeads
 HELD_OUT = 500
 """How many images are enough to weight the views and to calibrate the answers."""
 
-# Near is either share of a mean squared distance: between any two images, or two of the class.
+# Near is either share of a usual squared distance: between any two images, or two of the class.
 _NEAR, _NEAR_IN_CLASS = 0.15, 1 / 3
-_COLUMNS_ENOUGH = 700
+_COLUMNS_ENOUGH, _ROWS_ENOUGH = 700, 32
 _LARGEST_GROUP = 1024
 
 
@@ -79,7 +79,9 @@ def _chains(points: Tensor) -> Tensor:
     """For each point, the position of one point of its group."""
     inner = points @ points.T
     distances = inner.diagonal()[:, None] + inner.diagonal() - 2 * inner
-    near = distances < max(_NEAR, _NEAR_IN_CLASS * min(1, float(distances.mean())))
+    # The median, because a few wrong labels would make all the right ones look near by the mean.
+    usual = distances[:: 1 + len(points) // _ROWS_ENOUGH].median()
+    near = distances < max(_NEAR, _NEAR_IN_CLASS * min(1, float(usual)))
     first = torch.arange(len(points))
     while not (reached := first.where(near, len(points)).amin(1)).equal(first):
         first = reached[reached]
