@@ -16,6 +16,9 @@ FLAGS = (
 )
 SCREENS = ("Teach", "Try", "Review", "Quality", "History", "Export")
 MARKUP = "<img src=x onerror=alert(1)>"
+SQUEEZED = """[...document.querySelectorAll(".button span")]
+    .filter((each) => each.clientWidth < Math.min(each.scrollWidth - 1, 60))
+    .map((each) => each.textContent)"""
 
 expect.set_options(timeout=60_000)
 
@@ -187,6 +190,21 @@ def test_classes_images_and_the_crop_are_changed_and_put_back(shop, visit):
     assert shop.classes() == {"green": 6}
 
 
+def test_a_crop_in_pixels_is_drawn_where_it_is(start, visit):
+    client = start({"data.crop": [8, 16, 24, 32]})
+    client.teach("red")
+    page = visit(client, "try")
+    choose(page, page, "Open an image", upload("wide.png", png("red", 9, (1600, 64))))
+    expect(page.locator(".verdict")).to_be_visible()
+    expect(page.locator(".box")).to_have_attribute("style", "inset: 25% 98.5% 50% 0.5%;")
+    page.get_by_role("link", name="Teach").click()
+    press(page, "Change crop")
+    choose(page, page, "Open an image", upload("red.png", png("red")))
+    expect(page.get_by_label("Left %")).to_have_value("25")
+    press(page, "Clear")
+    says(page, "Cleared the crop")
+
+
 def test_an_unknown_image_is_reviewed_and_a_suspect_label_mended(seasoned, visit, tmp_path):
     seasoned.teach("red", "green", [50])
     page = visit(seasoned, "try")
@@ -215,14 +233,14 @@ def test_an_unknown_image_is_reviewed_and_a_suspect_label_mended(seasoned, visit
     assert Classifier.load(tmp_path / "copy.safetensors").info()["precision"] == 0.6
 
 
-@pytest.mark.parametrize("taught", [False, True])
-def test_every_screen_fits_a_phone_and_shows_names_as_text(empty, visit, taught):
+@pytest.mark.parametrize(("taught", "width"), [(False, 390), (True, 360)])
+def test_every_screen_fits_a_phone_and_shows_names_as_text(empty, visit, taught, width):
     names = {"red": MARKUP, "green": "../x", "blue": "=1+1", "yellow": "ひまわり" * 50}
     for colour, name in names.items() if taught else ():
         empty.teach(colour, name, range(3), note=MARKUP)
         empty.ok("POST", "/learn", params={"label": "../x", "name": MARKUP}, content=png(colour, 9))
         empty.ask("pink", name=MARKUP, unknown_threshold=1)
-    page = visit(empty, width=360)
+    page = visit(empty, width=width)
     for screen in SCREENS:
         page.get_by_role("navigation").get_by_role("link", name=screen).click()
         expect(page.get_by_role("heading", level=1)).to_have_text(screen)
@@ -231,7 +249,8 @@ def test_every_screen_fits_a_phone_and_shows_names_as_text(empty, visit, taught)
         if taught and screen in ("Try", "Quality", "History"):
             expect(page.get_by_text(MARKUP).first).to_be_visible()
         expect(page.locator(".spinner:visible")).to_have_count(0)
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.evaluate(SQUEEZED) == []
         assert page.locator("img[src=x]").count() == 0
 
 

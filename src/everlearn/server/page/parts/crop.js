@@ -8,7 +8,7 @@ import { counted } from "../lib/format.js";
 import { model } from "../lib/store.js";
 import { openDialog } from "./dialog.js";
 import { toast } from "./toast.js";
-import { fitFrame, placeBox } from "./viewfinder.js";
+import { cropFractions, fitFrame, placeBox } from "./viewfinder.js";
 
 const SIDES = ["Left", "Top", "Right", "Bottom"];
 const WHOLE = [0, 0, 1, 1];
@@ -16,8 +16,10 @@ const WHOLE = [0, 0, 1, 1];
 export async function editCrop() {
   const image = h("img", { alt: "", draggable: false, hidden: true });
   const outline = h("div", { class: "box" });
-  const frame = h("div", { class: "frame drawable" }, image, outline);
+  const blank = h("p", { class: "small" }, "Use the camera or open an image, to see what you crop.");
+  const frame = h("div", { class: "frame drawable" }, blank, image, outline);
   const inputs = SIDES.map(() => h("input", { type: "number", min: 0, max: 100, step: "any", required: true }));
+  let edited = false;
   const box = () => inputs.map((input) => input.valueAsNumber / 100);
 
   function draw(sides) {
@@ -35,6 +37,12 @@ export async function editCrop() {
   function showImage(blob) {
     URL.revokeObjectURL(image.src);
     Object.assign(image, { src: URL.createObjectURL(blob), hidden: false });
+    blank.hidden = true;
+  }
+
+  async function useCamera() {
+    if (!camera.on) await camera.start();
+    if (camera.on) showImage(camera.grab());
   }
 
   function point({ clientX, clientY }) {
@@ -47,38 +55,51 @@ export async function editCrop() {
     frame.setPointerCapture(down.pointerId);
     frame.onpointermove = (move) => {
       const [u, v] = point(move);
+      edited = true;
       draw([Math.min(x, u), Math.min(y, v), Math.max(x, u), Math.max(y, v)]);
     };
   };
   frame.onlostpointercapture = () => (frame.onpointermove = null);
-  image.onload = () => fitFrame(frame, image.naturalWidth, image.naturalHeight);
+  image.onload = () => {
+    fitFrame(frame, image.naturalWidth, image.naturalHeight);
+    if (!edited) draw(cropFractions([image.naturalWidth, image.naturalHeight]) ?? WHOLE);
+  };
   image.onerror = () => toast("This browser cannot show that image. Choose a JPEG or a PNG.", { bad: true });
-  if (camera.on) showImage(camera.grab());
-  draw(model.crop ?? WHOLE);
+  if (camera.on) useCamera();
+  draw(cropFractions() ?? WHOLE);
 
   const chosen = await openDialog("Crop", (close) => {
     const onsubmit = (event) => {
       event.preventDefault();
       close(box());
     };
+    const oninput = () => {
+      edited = true;
+      redraw();
+    };
     const pick = () => pickFiles({ accept: IMAGES }, ([{ file }]) => showImage(file));
     return h(
       "form",
-      { onsubmit, oninput: redraw },
+      { onsubmit, oninput },
       note("Drag over the part that matters. The model then sees only that part of every image."),
       h("div", { class: "viewfinder lit" }, frame),
+      h(
+        "div",
+        { class: "row" },
+        button("Use the camera", useCamera, { glyph: "camera", kind: "small" }),
+        button("Open an image", pick, { glyph: "image", kind: "small" }),
+      ),
       h("div", { class: "sides" }, SIDES.map((side, index) => h("label", {}, `${side} %`, inputs[index]))),
       model.images > 0 &&
         h("p", { class: "caution small" }, `The ${counted(model.images, "image")} taught so far will not be cropped again.`),
       h(
         "footer",
         {},
-        button("Open an image", pick, { glyph: "image", kind: "quiet" }),
         model.crop && button("Clear", () => close(WHOLE)),
         button("Save crop", null, { kind: "primary", type: "submit" }),
       ),
     );
   });
   URL.revokeObjectURL(image.src);
-  if (chosen) await change("PUT", "crop", { box: String(chosen) === String(WHOLE) ? null : chosen });
+  if (chosen && (edited || chosen === WHOLE)) await change("PUT", "crop", { box: String(chosen) === String(WHOLE) ? null : chosen });
 }

@@ -37,6 +37,10 @@ export function progressToast(text) {
   return {
     show(progress) {
       if (!progress?.total) return;
+      if (progress.done === progress.total) {
+        bar.removeAttribute("value"); // solving and saving take a time that nobody can tell
+        return (count.textContent = "Finishing");
+      }
       Object.assign(bar, { max: progress.total, value: progress.done });
       count.textContent = `${progress.done.toLocaleString("en")} of ${progress.total.toLocaleString("en")}`;
     },

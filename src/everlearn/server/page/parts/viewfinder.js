@@ -4,6 +4,13 @@ import { camera } from "../lib/camera.js";
 import { fill, h, iconButton } from "../lib/dom.js";
 import { model } from "../lib/store.js";
 
+/** The model's crop as fractions. One that is set in pixels needs the image's size. */
+export function cropFractions([width, height] = []) {
+  const { crop } = model;
+  if (!crop || Math.max(...crop) <= 1) return crop;
+  return width ? crop.map((side, index) => Math.min(1, side / (index % 2 ? height : width))) : null;
+}
+
 export function placeBox(element, box) {
   const [left, top, right, bottom] = box ?? [0, 0, 1, 1];
   element.style.inset = [top, 1 - right, 1 - bottom, left].map((side) => `${100 * side}%`).join(" ");
@@ -22,14 +29,19 @@ export function viewfinder(placeholder) {
   const frame = h("div", { class: "frame" });
   const tools = h("div", { class: "corner" });
   const element = h("div", { class: "viewfinder" });
-  still.onload = () => fitFrame(frame, still.naturalWidth, still.naturalHeight);
-  camera.video.addEventListener("resize", update);
   let showsStill = false;
+  let stillSize; // of the original, and not of the smaller preview that follows it
+  still.onload = () => {
+    stillSize ??= [still.naturalWidth, still.naturalHeight];
+    fitFrame(frame, still.naturalWidth, still.naturalHeight);
+    update();
+  };
+  camera.video.addEventListener("resize", update);
 
   function update() {
     if (!element.isConnected) return;
     const source = showsStill ? still : camera.on && camera.video;
-    placeBox(box, model.crop);
+    placeBox(box, cropFractions(showsStill ? stillSize : [source.videoWidth, source.videoHeight]));
     element.classList.toggle("lit", Boolean(source));
     if (!source) return element.contains(placeholder) || fill(element, placeholder);
     if (!element.contains(source)) {
@@ -46,6 +58,7 @@ export function viewfinder(placeholder) {
   function showStill(src) {
     showsStill = Boolean(src);
     if (src) still.src = src;
+    else stillSize = undefined;
     update();
   }
 

@@ -1,6 +1,6 @@
 import { get, loader } from "../lib/api.js";
 import { change } from "../lib/changes.js";
-import { button, emptyState, fill, h, heading, iconButton, linkButton, meter, note, panel, waiting } from "../lib/dom.js";
+import { button, emptyState, fill, h, heading, iconButton, linkButton, meter, note, panel, setText, waiting } from "../lib/dom.js";
 import { counted, fileName, percent } from "../lib/format.js";
 import { colourOf, model } from "../lib/store.js";
 import { chooseClass } from "../parts/dialog.js";
@@ -8,12 +8,16 @@ import { precisionPanel } from "../parts/precision.js";
 import { className, thumbnail } from "../parts/thumbnail.js";
 
 const SUSPECT_ABOVE = 0.5;
-const SUSPECTS_SHOWN = 30;
+const SUSPECTS_PAGE = 30;
 const CONFUSIONS_SHOWN = 8;
 
 export function qualityView() {
   const body = h("div", { class: "stack" }, waiting("Cross-validating…"));
   const precision = precisionPanel();
+  const suspectList = suspectsPanel();
+  const [summary, confusions, byClass, assumption] = [h("div"), h("div"), h("div"), note()];
+  const left = h("div", { class: "stack" }, suspectList.element, confusions);
+  const right = h("div", { class: "stack" }, precision.element, byClass);
   const element = h("div", { class: "view" }, heading("Quality", "Each taught image is tested on a model that has not seen it."), body);
 
   const load = loader(async () => {
@@ -21,16 +25,19 @@ export function qualityView() {
       return fill(body, emptyState("quality", "No estimate for this model", "It does not list its images. Test it on others with everlearn evaluate."));
     }
     if (model.classes.filter((each) => each.images > 1).length < 2) {
-      const next = model.writable && linkButton("Teach more", "#teach");
+      const next = model.writable && linkButton(model.classes.length ? "Teach more" : "Teach a class", "#teach");
       return fill(body, emptyState("quality", "Too few images to tell", "An estimate needs two classes with at least two images each.", next));
     }
     body.ariaBusy = true;
     try {
       const evaluation = await get("evaluate");
       const suspects = (await get("audit", { limit: 1000 })).filter((each) => each.score > SUSPECT_ABOVE);
-      const left = h("div", { class: "stack" }, suspectsPanel(suspects), confusionsPanel(evaluation));
-      const right = h("div", { class: "stack" }, precision.element, classesPanel(evaluation));
-      fill(body, figures(evaluation, suspects), h("div", { class: "columns" }, left, right), note(evaluation.assumption));
+      fill(summary, figures(evaluation, suspects));
+      fill(confusions, confusionsPanel(evaluation));
+      fill(byClass, classesPanel(evaluation));
+      setText(assumption, evaluation.assumption);
+      suspectList.show(suspects);
+      if (!body.contains(summary)) fill(body, summary, h("div", { class: "columns" }, left, right), assumption);
       precision.update();
     } catch (error) {
       fill(body, emptyState("quality", "No estimate", error.message));
@@ -55,20 +62,38 @@ function figures({ accuracy, interval, images, calibration_error: gap, needs_ima
   );
 }
 
-function suspectsPanel(suspects) {
-  const rows = suspects.slice(0, SUSPECTS_SHOWN).map((suspect, index) => {
-    const { id, label, suggested, path } = suspect;
-    const move = (to) => to && to !== label && change("POST", "relabel", { images: [id], to, label });
-    const actions = [
-      button("Move", () => move(suggested), { kind: "small", ariaLabel: `Move to ${suggested}`, "data-key": `move ${index}` }),
-      iconButton("swap", "Move to another class", async () => move(await chooseClass("Move this image to"))),
-      iconButton("remove", "Remove this image", () => change("POST", "forget", { images: [id], label })),
-    ];
-    const words = h("div", { class: "grow" }, pair(label, "looks like", suggested), note(fileName(path)));
-    return h("li", {}, thumbnail(suspect), words, model.writable && h("div", { class: "actions" }, actions));
-  });
-  const more = suspects.length > rows.length && note(`The ${rows.length} most suspect are shown.`);
-  return panel("Suspect labels", rows.length ? h("ul", { class: "rows scroll suspects" }, rows) : note("No label looks wrong."), more);
+/** It outlives each estimate, so that mending one label does not lose the reader's place. */
+function suspectsPanel() {
+  const list = h("ul", { class: "rows scroll suspects" });
+  const footer = h("footer");
+  let shown = SUSPECTS_PAGE;
+
+  function show(suspects) {
+    const showMore = () => {
+      shown += SUSPECTS_PAGE;
+      show(suspects);
+      list.children[shown - SUSPECTS_PAGE].scrollIntoView({ block: "nearest" });
+    };
+    const left = suspects.length - shown;
+    fill(list, suspects.slice(0, shown).map(suspectRow));
+    fill(footer, left > 0 && button(`Show more (${left})`, showMore, { kind: "small", "data-key": "more" }));
+    if (!suspects.length) fill(list, h("li", {}, note("No label looks wrong.")));
+    footer.hidden = left <= 0;
+  }
+
+  return { element: panel("Suspect labels", list, footer), show };
+}
+
+function suspectRow(suspect, index) {
+  const { id, label, suggested, path } = suspect;
+  const move = (to) => to && to !== label && change("POST", "relabel", { images: [id], to, label });
+  const actions = [
+    button(`Move to ${suggested}`, () => move(suggested), { kind: "small", "data-key": `move ${index}` }),
+    iconButton("swap", "Move to another class", async () => move(await chooseClass("Move this image to"))),
+    iconButton("remove", "Remove this image", () => change("POST", "forget", { images: [id], label })),
+  ];
+  const words = h("div", { class: "grow" }, pair(label, "looks like", suggested), note(fileName(path)));
+  return h("li", {}, thumbnail(suspect), words, model.writable && h("div", { class: "actions" }, actions));
 }
 
 function confusionsPanel({ confusions }) {

@@ -49,7 +49,7 @@ export function reviewView() {
     keeping.control.checked = review.keeping;
     keeping.control.disabled = !review.capacity;
     policy.hidden = !review.keeping;
-    setText(policy, `The server holds the latest ${review.capacity} images that were unknown or below ${percent(review.unsure_below)} confidence. They stay in its memory, and go when it stops.`);
+    setText(policy, `The server holds up to ${review.capacity} images that were unknown or below ${percent(review.unsure_below)} confidence. They stay in its memory, and go when it stops.`);
     if (review.latest !== latestSeen && !shown.size) reloads += 1;
     load(`${revision} ${review.keeping} ${reloads}`);
     news.hidden = review.latest === latestSeen || !shown.size;

@@ -28,7 +28,7 @@ export function tryView() {
   const freeze = button("Freeze", () => show({ file: camera.grab(), path: frameName() }), { glyph: "pause" });
   const heat = toggle("Heat map", update, true);
   const version = () => `${model.status.revision} ${heat.control.checked}`;
-  const other = button("It’s another class…", chooseAndCorrect, { kind: "quiet", hidden: !model.writable });
+  const other = button("It’s another class…", chooseAndCorrect, { glyph: "plus", kind: "small", hidden: !model.writable });
   const idle = h("div");
   const neighbours = h("ul", { class: "neighbours" });
   const nearest = panel("Nearest taught images", neighbours);
