@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -41,7 +41,9 @@ def load(model: Path, settings: list[str], seconds: float) -> dict:
         with Client(server.url) as client:
             outcomes = Counter[str]()
             while time.monotonic() < end:
+                start = time.monotonic()
                 outcomes[step(client, next(numbers))] += 1
+                waits[step.__name__].append(time.monotonic() - start)
             return outcomes
 
     def predict(client: Client, number: int) -> str:
@@ -58,6 +60,7 @@ def load(model: Path, settings: list[str], seconds: float) -> dict:
         command = [sys.executable, "-m", "everlearn", "learn", model, photos]
         return f"command {subprocess.run(command, capture_output=True).returncode}"
 
+    waits: dict[str, list[float]] = defaultdict(list)
     with in_process(model, *settings) as server, ThreadPoolExecutor(11) as pool:
         server.teach("red"), server.teach("green")
         numbers, end, memory = count(100), time.monotonic() + seconds, []
@@ -72,7 +75,8 @@ def load(model: Path, settings: list[str], seconds: float) -> dict:
         outcomes
     )
     assert served == Classifier.load(model).classes == taught, (served, taught)
-    return {"seconds": seconds, "outcomes": dict(outcomes), "resident_mib": memory}
+    slowest = {step: round(max(found), 1) for step, found in waits.items()}
+    return {"seconds": seconds, "outcomes": outcomes, "slowest_s": slowest, "resident_mib": memory}
 
 
 def kills(model: Path, settings: list[str], times: int) -> dict:
@@ -80,11 +84,15 @@ def kills(model: Path, settings: list[str], times: int) -> dict:
     draws, numbers, acknowledged = random.Random(0), count(), set()
     for _ in range(times):
         with in_process(model, *settings) as server, suppress(httpx.TransportError):
-            server.get("/health")
-            threading.Timer(draws.uniform(0.05, 1.5), server.process.kill).start()
-            for number in numbers:
+            # Counted in lessons and not seconds, or on a busy machine none would precede the kill.
+            warm_up = draws.randint(2, 6)
+            for done, number in enumerate(numbers, 1):
+                start = time.monotonic()
                 server.teach("red", numbers=[number])
                 acknowledged.add(f"red{number}.png")
+                if done == warm_up:
+                    delay = draws.uniform(0, 3) * (time.monotonic() - start)
+                    threading.Timer(delay, server.process.kill).start()
                 if number % 5 == 4:
                     server.ok("POST", "/rename", json={"old": "red", "new": "red"})
         lost = acknowledged - {sample.path for sample in Classifier.load(model).samples()}

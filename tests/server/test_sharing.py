@@ -15,6 +15,7 @@ from teaching import pairs, tiny, tiny_settings
 
 from everlearn import Classifier
 from everlearn.server import service as service_module
+from everlearn.server.listening import http_server
 from everlearn.server.service import ExportedFile, Service
 
 
@@ -101,6 +102,28 @@ def test_a_frame_does_not_rewrite_the_file_until_the_server_is_idle(
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
+def test_a_change_that_arrives_during_the_idle_rewrite_reaches_the_page(shop, path, monkeypatch):
+    classifier = shop.service.classifier
+    flush = classifier.flush
+
+    def flush_after_another_writer():
+        with Classifier.editing(path) as other:
+            other.rename("red", "rot")
+        flush()
+
+    monkeypatch.setattr(service_module, "IDLE_SECONDS", 10**6)
+    shop.teach("green", numbers=[9])
+    revision = shop.ok("GET", "/status")["revision"]
+    with monkeypatch.context() as patch:
+        patch.setattr(classifier, "flush", flush_after_another_writer)
+        shop.service._flush()
+    assert shop.ok("GET", "/status")["revision"] != revision
+
+
+def test_an_idle_connection_outlasts_a_load_balancers(empty):
+    assert http_server(empty.service).config.timeout_keep_alive > 60
+
+
 def test_the_command_creates_a_model_that_survives_sigkill_and_stops_cleanly(path, weights):
     settings = [f"--set={key}={value}" for key, value in tiny_settings(weights).items()]
     acknowledged = 0

@@ -5,6 +5,7 @@ import socket
 import uvicorn
 
 from everlearn.core.errors import InputError
+from everlearn.server import limits
 from everlearn.server.app import create_app
 from everlearn.server.guard import is_loopback
 from everlearn.server.service import Service
@@ -38,6 +39,11 @@ def address(listener: socket.socket) -> str:
 
 def http_server(service: Service) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(service), log_level="warning", access_log=False, server_header=False, ws="none"
+        create_app(service),
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=limits.IDLE_CONNECTION_SECONDS,
     )
     return uvicorn.Server(config)

@@ -144,7 +144,11 @@ class Service:
     def _flush(self) -> None:
         self._unflushed_since = None
         try:
-            self.current().flush()
+            classifier = self.current()
+            before = classifier.info()
+            classifier.flush()
+            if classifier.info() != before:  # it waited for another writer, and took in its change
+                self.revision = secrets.token_hex(4)
         except (EverlearnError, OSError) as error:
             warn(f"Could not rewrite {self.path}. The latest lessons stay beside it. {error}")
 
