@@ -92,5 +92,6 @@ def _evidence(model: ClosedFormModel, pixels: np.ndarray, label: int) -> Tensor:
             content -= content.flatten(2).median(2).values[..., None, None]
             added = (grad * content).sum(1, keepdim=True).relu().cpu() * content[0, 0].numel()
             heat += F.interpolate(added, _CELLS, mode="bilinear", antialias=True)[0, 0]
-    heat = F.avg_pool2d(heat[None], 3, 1, 1)[0]
+    # An object's outline gathers heat, so a narrow blur would leave the peak just outside it.
+    heat = F.avg_pool2d(heat[None], 5, 1, 2)[0]
     return heat / heat.max().clamp(min=1e-12)
