@@ -7,8 +7,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from teaching import tiny_settings, write_photos
+from PIL import Image
+from teaching import NARROW, photo, tiny, tiny_settings, write_photos
+
+from everlearn import Classifier
+from everlearn.classifier.inbox import folder_name
+from everlearn.classifier.spec import combined
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -112,6 +118,10 @@ def test_mistakes_exit_with_2_and_change_nothing(shop):
         "learn shop nowhere": "no file or folder",
         "learn shop b --method ridge": "created with method.name=slda",
         "learn shop b --set method.shrinkgae=1": "method.shrinkage",
+        "learn shpo b --dry-run --method nope": "nope",
+        "learn shpo b --dry-run --set data.sise=1": "data.size",
+        "learn shpo b --dry-run --device nope": "nope",
+        "learn shop b --dry-run --fast": "created with classifier.fast=False",
         "predict shop a --json --csv": "Choose one",
         "predict shop a --top 0": "1 or more",
         "forget shop": "Name the classes",
@@ -125,20 +135,115 @@ def test_mistakes_exit_with_2_and_change_nothing(shop):
     assert not Path("shpo").exists()
 
 
-def test_the_examples_in_the_manual_run(shop, weights, monkeypatch):
-    monkeypatch.setattr("everlearn.classifier.api._combined", lambda *_: tiny_settings(weights))
-    monkeypatch.setattr("everlearn.Classifier.export", lambda *_: None)  # test_export.py runs it
-    write_photos(Path("photos/january"), "red", "green")
-    Path("photos/january/red").rename("photos/january/mug")
-    Path("photos/january/green").rename("photos/january/vase")
-    for folder in ("photos/march", "photos/check", "inbox"):
-        shutil.copytree("b", folder)
-    shutil.copy("photos/january/mug/shot0.png", "wrong.jpg")
-    shutil.copy("shop", "depot.safetensors")
-    page = (DOCS / "classifier.md").read_text()
-    commands = re.findall(r"^everlearn (.*)", page, re.MULTILINE)
-    assert len(commands) >= 8
-    for command in commands:
-        assert shop(*shlex.split(command, comments=True))[0] == 0, command
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, {})
+def test_a_model_that_is_merged_into_is_the_base_and_messages_name_the_files(shop, weights):
+    cropped = tiny(weights, data__crop=[0, 0, 0.5, 1], classifier__keep_names=False)
+    cropped.learn("b")
+    cropped.save("cropped")
+    errors = shop("merge", "cropped", "shop", "cropped")[2]
+    assert "shop reads the whole image" in errors
+    merged = Classifier.load("cropped")
+    assert merged.info()["settings"] == cropped.info()["settings"]
+    assert merged.history()[0] == cropped.history()[0]
+    tiny(weights, data__size=40).save("large")
+    errors = shop("merge", "new", "shop", "large")[2]
+    assert "shop has data.size=32, not 40 as large has" in errors
+
+
+def test_undo_names_the_lesson_that_keeps_a_repeated_mistake(shop):
+    for _ in range(2):
+        shop("learn", "shop", "b", "--label", "wrong")
+    assert "undo these lessons too: 2." in shop("undo", "shop")[2]
+    _, out, errors = shop("undo", "shop")
+    assert "removed 6 images" in out
+    assert errors.count("\n") == 1 and "are gone: wrong." in errors
+
+
+def test_a_dry_run_of_forget_names_the_classes_that_would_go(shop):
+    named = ("--class", "red", "--images", "a/green/shot0.png")
+    _, out, errors = shop("forget", "shop", *named, "--dry-run")
+    assert "Would forget 7 images" in out and "would have no images left: red." in errors
+    assert classes(shop) == {"green": 6, "red": 6}
+
+
+def test_info_says_that_the_model_changed_after_tuning(shop):
+    shop("tune", "shop", "a", "--precision", "0.5")
+    assert "Tuned for a precision of 50%" in shop("info", "shop")[1]
+    shop("learn", "shop", "b")
+    assert "Tuned before the latest changes" in shop("info", "shop")[1]
+
+
+def test_teaching_back_a_sorted_inbox_warns_of_its_folders(shop):
+    for label in (None, "Sun flower.", "100% wool"):
+        shutil.copytree("b/blue", Path("sorted", folder_name(label)))
+    errors = shop("learn", "shop", "sorted")[2]
+    assert errors.count("--sort-into") == 2
+    assert "class named 'unknown'" in errors and "made for 'Sun flower.'" in errors
+
+
+def examples(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [code for kind, code in blocks if kind == language]
+
+
+@pytest.fixture
+def manual(everlearn, weights, monkeypatch):
+    """The `everlearn` fixture, among the manual's photos. New models get the tiny encoder."""
+    small = tiny_settings(weights, method__views=NARROW)
+    monkeypatch.setattr(
+        "everlearn.classifier.api.combined", lambda *given: small | combined(*given)
+    )
+    for folder, colour, numbers in [
+        ("january/mug", "red", range(6)),
+        ("january/vase", "green", range(6)),
+        ("march/mug", "red", range(15, 21)),
+        ("march/cup", "blue", range(6)),
+        ("check/vase", "green", range(30, 60)),
+        ("check/cup", "blue", range(30, 60)),
+    ]:
+        Path("photos", folder).mkdir(parents=True)
+        for number in numbers:
+            # A pattern of its own, or tune would count a class's photos as near-duplicates.
+            blocks = np.random.RandomState(number).randint(0, 256, (4, 4, 3), np.uint8)
+            pattern = Image.fromarray(blocks).resize((32, 32), Image.Resampling.NEAREST)
+            Image.blend(photo(colour, number), pattern, 0.5).save(f"photos/{folder}/{number}.jpg")
+    write_photos(Path("inbox"), "pink", "yellow")
+    shutil.copytree("photos/january", "readings")
+    shutil.copy("photos/march/cup/0.jpg", "wrong.jpg")
+    shutil.copy("photos/check/cup/30.jpg", "photo.jpg")
+    return everlearn
+
+
+def run_commands(everlearn, monkeypatch, block):
+    for line in block.splitlines():
+        feeder, _, command = line.partition("everlearn ")
+        paths = map(str, Path("inbox").glob("*/*")) if feeder else []
+        monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(paths)))
+        status, _, errors = everlearn(*shlex.split(command, comments=True))
+        assert status == 0, (line, errors)
+
+
+def test_the_commands_for_teaching_in_the_manual_run(manual, monkeypatch):
+    blocks = examples("classifier.md", "")
+    assert len(blocks) >= 3
+    run_commands(manual, monkeypatch, "".join(blocks))
+
+
+def test_the_commands_for_upkeep_in_the_manual_run(manual, monkeypatch):
+    model = Classifier()
+    for source in ("photos/january", "photos/march", "photos/check"):
+        model.learn(source)
+    model.select("cup").save("depot.safetensors")
+    blocks = examples("upkeep.md", "")
+    assert len(blocks) >= 8
+    for block in blocks:
+        model.save("shop.safetensors")
+        run_commands(manual, monkeypatch, block)
+
+
+def test_the_python_examples_in_the_manual_run(manual):
+    blocks = examples("api.md", "python")
+    assert len(blocks) >= 2
+    for block in blocks:
+        exec(block, {})
+    assert Classifier.load("shop.safetensors").classes == {"mug": 12, "vase": 6, "cup": 6}

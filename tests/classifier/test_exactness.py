@@ -150,8 +150,22 @@ def test_only_like_models_merge(weights, tmp_path):
         r"model\.encoder=test_resnet, not test_vit": tiny(
             write_weights(tmp_path / "vit", "test_vit"), model__encoder="test_vit", method__depths=4
         ),
+        r"white_level=None, not 4095\.0 as model 2 has": tiny(weights, data__white_level=4095),
         "different encoder weights": tiny(write_weights(tmp_path / "other", seed=1)),
     }
     for reason, other in unlike.items():
         with pytest.raises(InputError, match=reason):
             classifier.merge(other)
+
+
+def test_a_merge_warns_of_another_crop(weights, caplog):
+    classifier = tiny(weights, method__views="summary")
+    classifier.learn(pairs("red", "blue"))
+    part = classifier.select("red")
+    classifier.forget("red")
+    classifier.set_crop((0, 0, 1, 1))
+    classifier.merge(part)
+    assert "crops differ" not in caplog.text
+    classifier.set_crop((0, 0, 0.5, 1))
+    assert classifier.merge(part).classes == {"red": 6, "blue": 6}
+    assert "whole image, but the merged model reads the region 0,0,0.5,1" in caplog.text

@@ -67,6 +67,19 @@ def test_answers_stay_aligned_past_a_damaged_image(classifier):
         classifier.embed([photo("red", 0), b"junk"])
 
 
+def test_aligned_answers_have_one_entry_for_each_input(classifier, tmp_path):
+    folder = write_photos(tmp_path, "red", numbers=[0, 1]) / "red"
+    given = [tmp_path / "gone.png", folder / "shot0.png", (photo("red", 2), "red")]
+    found = classifier.predict(given, aligned=True)
+    assert [each and each.path for each in found] == [None, str(given[1]), "image 2"]
+    with pytest.raises(InputError, match=r"gone\.png"):
+        classifier.predict(given, aligned=True, strict=True)
+    photo("red", 0).save(tmp_path / "pages.tif", save_all=True, append_images=[photo("red", 1)])
+    for several in (folder, tmp_path / "pages.tif"):
+        with pytest.raises(InputError, match="entry 1 has 2"):
+            classifier.predict([photo("red", 0), several], aligned=True)
+
+
 def test_paths_come_from_standard_input(classifier, everlearn, monkeypatch):
     classifier.save("model")
     write_photos(Path("in"), "red", numbers=[0, 1])

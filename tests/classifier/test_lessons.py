@@ -1,10 +1,12 @@
 """Whatever is done to a model, it equals one that was taught the surviving images at once."""
 
 import copy
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -100,6 +102,95 @@ def test_images_are_named_by_id_by_a_file_that_is_gone_or_by_a_lossless_copy(bla
     assert classifier.forget(images=images, dry_run=True) == 3
     assert classifier.relabel(images, "odd") == 3
     assert classifier.classes == {"red": 4, "blue": 5, "odd": 3}
+
+
+def test_a_folder_an_archive_or_a_document_that_is_gone_names_its_images(
+    blank, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    write_photos(Path("in"), "red", "blue", numbers=range(2))
+    write_photos(Path("inner"), "green", numbers=range(3))
+    shutil.make_archive("pack", "zip", write_photos(Path("loose"), "pink", numbers=range(5)))
+    photo("yellow", 0).save("pages.tif", save_all=True, append_images=[photo("green", 9)])
+    classifier = copy.copy(blank)
+    classifier.learn(["in", "inner", "pack.zip"])
+    classifier.learn("pages.tif", "paper")
+    for name in ("in", "pack.zip", "pages.tif"):
+        Path(name).rename(f"moved-{name}")
+    counts = {"in": 4, "./in/red/": 2, "pack.zip": 5, "pages.tif": 2, "pages.tif#page=2": 1}
+    assert {name: classifier.forget(images=name, dry_run=True) for name in counts} == counts
+    with pytest.raises(InputError, match="no file or folder"):
+        classifier.forget(images="inn")
+
+
+def test_files_that_were_replaced_or_taken_away_are_offered_by_id(blank, tmp_path, caplog):
+    classifier, folder = copy.copy(blank), write_photos(tmp_path, "red", numbers=range(2)) / "red"
+    classifier.learn(folder, "red")
+    first, second = (sample.id for sample in classifier.samples())
+    photo("blue", 0).save(folder / "shot0.png")
+    with pytest.raises(InputError, match=f"not taught .* ids: {first}"):
+        classifier.forget(images=folder / "shot0.png")
+    (folder / "shot0.png").unlink()
+    assert classifier.forget(images=folder, dry_run=True) == 1
+    assert first in caplog.text and second not in caplog.text
+    (folder / "shot1.png").unlink()
+    with pytest.raises(InputError, match=f"{first}.*{second}"):
+        classifier.forget(images=folder)
+
+
+def test_ids_may_come_in_any_collection_and_beside_images(blank, caplog):
+    classifier = copy.copy(blank)
+    classifier.learn(pairs("red", "blue", "green"))
+    ids = [sample.id for sample in classifier.samples("red")]
+    for images in (set(ids), iter(ids), np.array(ids), [*ids[1:], photo("red", 0)]):
+        assert classifier.forget(images=images, dry_run=True) == 6
+    classifier.forget(images=ids)
+    classifier.relabel([image for image, _ in pairs("blue")], "green")
+    assert "are gone: red." in caplog.text and "are gone: blue." in caplog.text
+
+
+def test_no_argument_is_ignored_or_spoils_the_file(blank, tmp_path):
+    classifier = copy.copy(blank)
+    classifier.learn(pairs("red", "blue"), note=Path("x"))
+    classifier.learn(pairs("red", "green", numbers=[7]))
+    assert classifier.select("red", lesson=1).classes == {"red": 6}
+    with pytest.raises(InputError, match="Lesson 1 has none"):
+        classifier.select("green", lesson=1)
+    for call in (classifier.evaluate, lambda labels: classifier.tune(0.5, labels=labels)):
+        with pytest.raises(InputError, match="describe a source"):
+            call(labels=["red"])
+    classifier.tune(np.float32(0.5), pairs("red", "blue"))
+    classifier.set_crop(np.array([0, 0, 0.5, 1], np.float32))
+    classifier.save(tmp_path / "model")
+    assert Classifier.load(tmp_path / "model").history()[0].note == "x"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.learn(pairs("green")),
+        lambda model: model.forget(images=photo("red", 0)),
+        lambda model: model.relabel(photo("red", 0), "blue"),
+        lambda model: model.set_crop((0, 0, 0.5, 1)),
+    ],
+)
+def test_a_change_after_tuning_is_remembered_and_warned_of_once(blank, tmp_path, caplog, change):
+    def is_stale():
+        return Classifier.load(tmp_path / "model").info()["tuned_before_changes"]
+
+    blank.save(tmp_path / "model")
+    classifier = Classifier.shared(tmp_path / "model")
+    classifier.learn(pairs("red", "blue", "pink"))
+    classifier.tune(0.5, pairs("red", "blue"))
+    classifier.rename("pink", "rose")
+    classifier.learn(pairs("red"))
+    assert not is_stale()
+    change(classifier)
+    assert is_stale()
+    classifier.learn(pairs("yellow"))
+    assert caplog.text.count("Tune it again") == 1
+    classifier.tune(0.5, pairs("red", "blue"))
+    assert not is_stale()
 
 
 def test_merging_a_selection_puts_it_back(weights):

@@ -4,11 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from everlearn.classifier import editing, model_file
+from everlearn.classifier.index import Row
 from everlearn.classifier.journal import Journal
 from everlearn.classifier.model_file import ModelFile
 from everlearn.classifier.models.base import Model, Threshold
@@ -23,7 +25,7 @@ from everlearn.classifier.results import (
     Suspect,
     Tuning,
 )
-from everlearn.classifier.spec import ModelSpec
+from everlearn.classifier.spec import ModelSpec, combined
 from everlearn.classifier.teaching import teach
 from everlearn.classifier.upkeep import audit, discovery, evaluation, explanation, tuning
 from everlearn.core.device import choose_device
@@ -58,7 +60,7 @@ class Classifier(Predicts):
     ) -> None:
         if isinstance(method, os.PathLike) or str(method).endswith(".safetensors"):
             raise InputError(f"To open a model file, use Classifier.load({str(method)!r}).")
-        spec = ModelSpec.resolve(_combined(method, encoder, settings, fast))
+        spec = ModelSpec.resolve(combined(method, encoder, settings, fast))
         self._start(model_file.create(spec, choose_device(device)))
 
     # Files
@@ -66,7 +68,8 @@ class Classifier(Predicts):
     @classmethod
     def load(cls, path: PathLike, *, settings: DottedSettings = None, device: str = "auto") -> Self:
         """`settings` may say where the encoder's weights are now; it can change nothing else."""
-        return cls._of(ModelFile(user_path(path)).read(settings or {}, choose_device(device)))
+        file = ModelFile(user_path(path))
+        return cls._of(file.read(settings or {}, choose_device(device)), file.path)
 
     @classmethod
     @contextmanager
@@ -82,12 +85,12 @@ class Classifier(Predicts):
         fast: bool = False,
     ) -> Iterator[Self]:
         """Load or create a model, and save it if the block succeeds. Other writers wait."""
-        file, given = ModelFile(user_path(path)), _combined(method, encoder, settings, fast)
+        file, given = ModelFile(user_path(path)), combined(method, encoder, settings, fast)
         if not create and not file.path.exists():
             raise InputError(f"There is no model file at {file.path}.")
         with file.locked():
             if file.path.exists():
-                classifier = cls._of(file.read(given, choose_device(device)))
+                classifier = cls._of(file.read(given, choose_device(device)), file.path)
             else:
                 classifier = cls(settings=given, device=device)
             classifier._journal = journal = Journal(file.path)
@@ -114,12 +117,12 @@ class Classifier(Predicts):
         Each change takes in what other processes wrote, and is on disk when it returns.
         `defaults` are settings that apply only if the model is created.
         """
-        file, given = ModelFile(user_path(path)), _combined(None, None, settings, fast)
+        file, given = ModelFile(user_path(path)), combined(None, None, settings, fast)
         if create and not file.path.is_file():
             with file.locked():
                 if not file.path.exists():
                     cls(settings={**(defaults or {}), **given}, device=device).save(path)
-        classifier = cls._of(file.read(given, choose_device(device)).ready())
+        classifier = cls._of(file.read(given, choose_device(device)).ready(), file.path)
         classifier._file = file
         return classifier
 
@@ -209,7 +212,7 @@ class Classifier(Predicts):
 
         `columns` names a list's columns, as in `{"label": "breed"}`.
         """
-        items = []
+        items, note = [], None if note is None else str(note)
         for opened in labelled(source, labels, fps=fps, columns=columns):
             items += drop_similar(opened.train)
             if opened.test:
@@ -225,6 +228,8 @@ class Classifier(Predicts):
         with self._writing() as model:
             found = editing.find_lesson(model.editable("undo a lesson"), lesson)
             self._commit(editing.undo(model, found.lesson))
+            editing.warn_of_staying(model, found.lesson)
+            editing.warn_of_emptied(model, self._model.index.classes)
         return found
 
     def forget(
@@ -243,6 +248,8 @@ class Classifier(Predicts):
             chosen = editing.choose(model.editable("forget exactly"), classes, images, label)
             if not dry_run:
                 self._commit(editing.forget(model, chosen))
+        rows = zip(model.index.rows, chosen, strict=True)
+        editing.warn_of_emptied(model, (row.label for row, goes in rows if not goes), dry_run)
         return sum(chosen)
 
     def relabel(self, images: Any, to: Label, *, label: Label | None = None) -> int:
@@ -251,6 +258,7 @@ class Classifier(Predicts):
             chosen = editing.choose(model.editable("relabel images"), None, images, label)
             name, rows = label_text(to), model.index.rows
             self._commit(editing.relabel(model, chosen, name))
+            editing.warn_of_emptied(model, self._model.index.classes)
         return sum(moves and row.label != name for moves, row in zip(chosen, rows, strict=True))
 
     def rename(self, old: Label, new: Label, *, join: bool = False) -> None:
@@ -267,7 +275,8 @@ class Classifier(Predicts):
                     f"merge takes classifiers, not a {type(other).__name__}. "
                     "For files, use merge(Classifier.load(path), ...)."
                 )
-        self._change(lambda model: editing.merge(model, [other._model for other in others]))
+        names = [str(each._path or f"model {n}") for n, each in enumerate((self, *others), 1)]
+        self._change(lambda model: editing.merge(model, [other._model for other in others], names))
         return self
 
     def select(
@@ -278,18 +287,22 @@ class Classifier(Predicts):
         label: Label | None = None,
         lesson: int | None = None,
     ) -> Self:
-        """A new classifier with only these classes and images, or only this lesson."""
+        """A new classifier with only these classes and images, from only this lesson if given."""
         model = self._model.editable("give up some of its images")
+        rows: list[Row | None] = list(model.index.rows)
         if lesson is not None:
-            return self._of(
-                model.rewritten(model.index.of(editing.find_lesson(model, lesson).lesson))
-            )
-        chosen = editing.choose(model, classes, images, label)
-        return self._of(editing.forget(model, [not each for each in chosen]))
+            rows = model.index.of(editing.find_lesson(model, lesson).lesson)
+        if lesson is None or any(each is not None for each in (classes, images, label)):
+            chosen = editing.choose(model, classes, images, label)
+            rows = [row if stays else None for row, stays in zip(rows, chosen, strict=True)]
+        if not any(rows):
+            raise InputError(f"Lesson {lesson} has none of these classes and images.")
+        return self._of(model.rewritten(rows).changed_from(model))
 
     def set_crop(self, box: Box | None) -> None:
-        """Read only this region from now on. Images that were taught before stay as they were."""
-        self._change(lambda model: model.updated(spec=model.spec.changed({"data.crop": box})))
+        """Read only this region from now on. Taught images stay as they were, even if repeated."""
+        crop = box.tolist() if isinstance(box, np.ndarray) else box
+        self._change(lambda model: model.updated(spec=model.spec.changed({"data.crop": crop})))
 
     # Looking after it
 
@@ -328,7 +341,7 @@ class Classifier(Predicts):
         if not dry_run:
             if result.threshold is None:
                 raise InputError(tuning.refusal(result, answers))
-            threshold = Threshold(precision, result.threshold)
+            threshold = Threshold(float(precision), result.threshold)
             self._change(lambda model: model.updated(threshold=threshold))
         return result
 
@@ -373,13 +386,14 @@ class Classifier(Predicts):
         self._start(model)
 
     @classmethod
-    def _of(cls, model: Model) -> Self:
+    def _of(cls, model: Model, path: Path | None = None) -> Self:
         classifier = cls.__new__(cls)
-        classifier._start(model)
+        classifier._start(model, path)
         return classifier
 
-    def _start(self, model: Model) -> None:
-        self._model, self._writer = model, threading.RLock()
+    def _start(self, model: Model, path: Path | None = None) -> None:
+        """`path` only names the classifier in messages."""
+        self._model, self._path, self._writer = model, path, threading.RLock()
         self._file: ModelFile | None = None
         self._journal: Journal | None = None
 
@@ -392,10 +406,17 @@ class Classifier(Predicts):
             yield self._model
 
     def _commit(self, model: Model, is_lesson: bool = False) -> None:
-        model.ready()
+        model = model.changed_from(self._model).ready()
+        went_stale = model.threshold.stale and not self._model.threshold.stale
         if self._file is not None:
-            (self._file.write_lesson if is_lesson else self._file.write)(model)
+            in_side_file = is_lesson and not went_stale  # which holds no threshold
+            (self._file.write_lesson if in_side_file else self._file.write)(model)
         self._model = model
+        if went_stale:
+            warn(
+                f"The model was tuned for a precision of {100 * model.threshold.precision:g}% "
+                "before this change, so that may no longer hold. Tune it again."
+            )
 
     def _change(self, change: Callable[[Model], Model]) -> None:
         with self._writing() as model:
@@ -407,22 +428,13 @@ class Classifier(Predicts):
         return changed
 
 
-def _combined(
-    method: str | None, encoder: str | None, settings: DottedSettings, fast: bool
-) -> dict[str, Any]:
-    combined = dict(settings or {})
-    named = {"method.name": method, "model.encoder": encoder, "classifier.fast": fast or None}
-    for key, value in named.items():
-        if value is not None and combined.setdefault(key, value) != value:
-            raise InputError(f"{key} is given twice, as {value!r} and {combined[key]!r}.")
-    return combined
-
-
 def _answers(
     model: Model, source: Any, labels: Any, strict: bool = False, columns: Columns | None = None
 ) -> evaluation.Answers:
     model.require_classes()
     if source is None:
+        if labels is not None or columns:
+            raise InputError("Labels and columns describe a source. Give one, or leave them out.")
         return evaluation.cross_validated(model)
     items = [
         item
@@ -446,5 +458,6 @@ def _describe(model: Model) -> dict[str, Any]:
         "unknown_threshold": UNKNOWN_THRESHOLD,
         "precision": model.threshold.precision,
         "confidence_threshold": model.threshold.confidence,
+        "tuned_before_changes": model.threshold.stale,
         "settings": model.spec.settings(),
     }

@@ -1,20 +1,19 @@
 """Exact changes to what a model was taught. Each returns a new model."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from everlearn.classifier.index import BEFORE_LESSONS, Index
+from everlearn.classifier.lookup import taught_digests
 from everlearn.classifier.models.base import Model
-from everlearn.classifier.reading import DIGEST_BYTES, Reader, unlabelled
+from everlearn.classifier.reading import Box
 from everlearn.classifier.results import Lesson
 from everlearn.classifier.teaching import several_labels, warn_of_lookalikes
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.log import warn
-from everlearn.data.frames import EVERY_FRAME
 from everlearn.data.items import some
-from everlearn.data.readers.in_memory import is_path, label_text
+from everlearn.data.readers.in_memory import label_text
 
 # Models may differ in these and still hold embeddings that mean the same.
 _FREE_IN_A_MERGE = ("method.views", "data.crop", "classifier.keep_names", "classifier.thumbnails")
@@ -34,7 +33,7 @@ def choose(model: Model, classes: Any, images: Any, label: Any) -> list[bool]:
     if isinstance(listed, str) or not isinstance(listed, Iterable) or is_scalar:
         listed = [listed]
     names = {known_class(model, name) for name in listed}
-    digests = set() if images is None else _taught_digests(model.index, images)
+    digests = set() if images is None else taught_digests(model.index, images)
     if not names and not digests:
         raise InputError("Name the classes or the images.")
     only = None if label is None else known_class(model, label)
@@ -92,23 +91,58 @@ def undo(model: Model, number: int) -> Model:
     return model.editable("undo a lesson").rewritten(row if row.lessons else None for row in rows)
 
 
-def merge(model: Model, others: Sequence[Model]) -> Model:
+def warn_of_staying(model: Model, number: int) -> None:
+    """`model` is the one before `undo`."""
+    rows = [row for row in model.index.rows if number in row.lessons and len(row.lessons) > 1]
+    others = sorted({each for row in rows for each in row.lessons} - {number})
+    if lessons := [each for each in others if each != BEFORE_LESSONS]:
+        count = sum(row.lessons != (BEFORE_LESSONS, number) for row in rows)
+        warn(
+            f"Lesson {number} shared {count:,} of its images with other lessons, so they stay. "
+            f"To remove them, undo these lessons too: {some(lessons, 20)}."
+        )
+    if older := sum(BEFORE_LESSONS in row.lessons for row in rows):
+        warn(
+            f"Lesson {number} shared {older:,} of its images with a file of format 1, so they "
+            "stay. To remove them, use forget."
+        )
+
+
+def warn_of_emptied(model: Model, left: Iterable[str], dry_run: bool = False) -> None:
+    kept = set(left)
+    if emptied := ", ".join(name for name in model.index.classes if name not in kept):
+        fate = "would have no images left" if dry_run else "have no images left, and are gone"
+        warn(f"These classes {fate}: {emptied}.")
+
+
+def merge(model: Model, others: Sequence[Model], names: Sequence[str]) -> Model:
+    """`names` has one for `model` and one for each of the others, for messages."""
     merged, *rest = (each.closed_form("be merged exactly") for each in (model, *others))
-    for other in rest:
-        differences = merged.spec.differences(other.spec, _FREE_IN_A_MERGE)
-        if not differences and merged.weights["sha256"] != other.weights["sha256"]:
-            differences = ["different encoder weights"]
-        if differences:
-            raise InputError(f"Only models with equal settings merge. Found {differences[0]}.")
+    for other, name in zip(rest, names[1:], strict=True):
+        if differences := merged.spec.differences(other.spec, _FREE_IN_A_MERGE):
+            raise InputError(
+                f"Only models with equal settings merge, but {names[0]} has {differences[0]} "
+                f"as {name} has."
+            )
+        if merged.weights["sha256"] != other.weights["sha256"]:
+            raise InputError(f"Cannot merge: {names[0]} and {name} have different encoder weights.")
     sets = [set(each.spec.method.views) for each in (merged, *rest)]
     views = [view for view in merged.spec.method.views if view in set.intersection(*sets)]
     if not views:
         raise InputError("The models have no view in common, so they cannot be merged.")
     if lost := set.union(*sets) - set(views):
         warn(
-            f"The merged model keeps only the views that all share: {some(views)}. It drops "
-            f"{some(sorted(lost))}, and what the models with those held stays in half precision."
+            f"The merged model keeps only the views that all share: {some(views)}. "
+            f"It drops {some(sorted(lost))}, so it may be less accurate."
         )
+    for other, name in zip(rest, names[1:], strict=True):
+        ours, theirs = (_region(each.spec.data.crop) for each in (merged, other))
+        if ours != theirs and other.index.classes:
+            warn(
+                f"The crops differ: {name} reads {theirs}, but the merged model reads {ours}, as "
+                f"{names[0]} does. It may answer wrongly for pictures like those of {name}. "
+                "If so, teach them to a model with the same crop, and merge that."
+            )
     if rest and merged.spec.classifier.fixed_size:
         warn("Fixed-size models list no images, so one that several saw counts for each.")
     merged = merged.narrowed(views)
@@ -116,7 +150,7 @@ def merge(model: Model, others: Sequence[Model]) -> Model:
         index = _without_private_parts(other.index, merged)
         merged = merged.merged(other.narrowed(views).updated(index=index))
     if disputed := several_labels(merged.index.positions):
-        pairs = sorted({" and ".join(names) for names in disputed.values()})
+        pairs = sorted({" and ".join(labels) for labels in disputed.values()})
         warn(f"Images under several labels, {len(disputed):,} in all: {some(pairs)}.")
     warn_of_lookalikes(merged.index.classes, set(merged.index.classes) - set(model.index.classes))
     return merged
@@ -130,50 +164,15 @@ def history(model: Model) -> list[Lesson]:
     return model.index.history()
 
 
+def _region(crop: Box | None) -> str:
+    if crop in (None, (0, 0, 1, 1)):
+        return "the whole image"
+    return "the region " + ",".join(f"{edge:g}" for edge in crop or ())
+
+
 def _without_private_parts(index: Index, model: Model) -> Index:
     """A model that keeps no names or thumbnails does not gain them by a merge."""
     options = model.spec.classifier
     dropped: dict[str, Any] = {} if options.keep_names else {"name": None}
     dropped |= {} if options.thumbnails else {"thumbnail": b""}
     return replace(index, rows=tuple(row._replace(**dropped) for row in index.rows))
-
-
-def _taught_digests(index: Index, images: Any) -> set[bytes]:
-    """`images` are ids, what `predict` reads, or the stored names of files that are gone."""
-    by_id, by_name = {row.id: row.digest for row in index.rows}, dict[str | None, list[bytes]]()
-    for row in index.rows:
-        by_name.setdefault(row.name, []).append(row.digest)
-    digests: set[bytes] = set()
-    entries = [images] if is_path(images) else images
-    if isinstance(entries, list | tuple) and all(map(is_path, entries)):
-        images = []
-        for entry in map(os.fspath, entries):
-            if entry in by_id:
-                digests.add(by_id[entry])
-            elif entry in by_name and not os.path.lexists(entry):
-                digests.update(_only_one(entry, by_name[entry]))
-            else:
-                images.append(entry)
-        if not images:
-            return digests
-    taught, strangers = set(by_id.values()), []
-    for digest, item in Reader(strict=True).digests(unlabelled(images, fps=EVERY_FRAME)):
-        # An image that was taught as an array is known by its pixels.
-        digest = digest if digest in taught else item.pixel_digest()[:DIGEST_BYTES]
-        if digest in taught:
-            digests.add(digest)
-        else:
-            strangers.append(item.name)
-    if strangers:
-        message = f"The model was not taught {some(strangers)}. It knows a file by its bytes."
-        if not digests:
-            raise InputError(message)
-        warn(message)
-    return digests
-
-
-def _only_one(name: str, digests: list[bytes]) -> list[bytes]:
-    if len(set(digests)) > 1:
-        ids = some([digest[:8].hex() for digest in dict.fromkeys(digests)])
-        raise InputError(f"Several images were taught under the name {name}. Give an id: {ids}.")
-    return digests

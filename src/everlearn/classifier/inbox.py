@@ -6,7 +6,9 @@ import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path, PurePath
+from urllib.parse import unquote
 
 from everlearn.core.errors import EverlearnError
 from everlearn.core.log import warn
@@ -32,6 +34,21 @@ def folder_name(label: str | None) -> str:
         start = encoded[:_LONGEST_NAME].decode(errors="ignore")
         name = f"{start}-{hashlib.sha256(encoded).hexdigest()[:8]}"
     return name
+
+
+def warn_of_sorted_folders(new_classes: Iterable[str]) -> None:
+    """Only the user knows whether a folder was named by `folder_name`, so it is not decoded."""
+    for name in new_classes:
+        if name == UNKNOWN_FOLDER:
+            warn(
+                f"There is now a class named {name!r}. If it is the folder that predict "
+                "--sort-into fills with images of no class, forget this class."
+            )
+        elif (label := unquote(name)) != name and folder_name(label) == name:
+            warn(
+                f"There is now a class named {name!r}. If it is the folder that predict "
+                f"--sort-into made for {label!r}, rename it to that, with --join."
+            )
 
 
 def file_into(folder: Path, item: Item, move: bool = False, white: float | None = None) -> Path:

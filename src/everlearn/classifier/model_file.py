@@ -109,7 +109,8 @@ class ModelFile:
         with _reported_as_damage(self.path):
             spec = self._saved_spec(metadata["settings"]).confirm(settings)
             model: Model = _kind(spec).restore(spec, device, state)
-            threshold = Threshold(*map(float, metadata.get("threshold", ())))
+            precision, confidence, stale = Threshold(*metadata.get("threshold", ()))
+            threshold = Threshold(float(precision), float(confidence), bool(stale))
         # Side files that name another checksum belong to a file that has been replaced.
         paths = [self._side_folder / name for name in side_files if name.startswith(f"{checksum}-")]
         if paths:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from everlearn.classifier.inbox import file_into, folder_name
-from everlearn.classifier.reading import Framing, Reader, unlabelled
+from everlearn.classifier.reading import Framing, Reader, one_each, unlabelled
 from everlearn.classifier.results import Guess, Prediction
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
@@ -94,15 +94,20 @@ class Predicts:
         aligned: bool = False,
         fps: float | None = None,
     ) -> list[Any]:
-        """A `Prediction` for each readable image. With `aligned`, None for each damaged one."""
-        predictor, items = self._predictor, unlabelled(images, fps=fps)
+        """A `Prediction` for each readable image.
+
+        With `aligned`, each entry must be one image, and gets None if it is missing or damaged.
+        """
+        predictor = self._predictor
+        entries = one_each(images, strict, fps) if aligned else unlabelled(images, fps=fps)
+        items = [item for item in entries if item is not None]
         found = predictor.predict(items, Reader(strict), top, unknown_threshold)
         if not aligned:
             return [prediction for _, prediction in found]
-        answers: dict[Item, Prediction] = {}
+        answers: dict[Item | None, Prediction] = {}
         with suppress(NothingRead):
             answers.update(found)
-        return [answers.get(item) for item in items]
+        return [answers.get(entry) for entry in entries]
 
     def iter_predict(
         self,

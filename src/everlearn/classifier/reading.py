@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
+from everlearn.core.errors import InputError
 from everlearn.core.log import warn
 from everlearn.core.progress import progress_bar
 from everlearn.data.images import BadImage
-from everlearn.data.readers.in_memory import is_path
+from everlearn.data.readers.in_memory import as_images, image_item, is_path
 from everlearn.data.sources import Item, Source, find_images, open_source
 
 DIGEST_BYTES = 16
@@ -143,4 +144,26 @@ def unlabelled(images: Any, **options: Any) -> list[Item]:
     items = find_images(images, notes, **options)
     for note in notes:
         warn(note)
+    return items
+
+
+def one_each(images: Any, strict: bool, fps: float | None) -> list[Item | None]:
+    """An item for each entry, or None for one that is missing or holds no image."""
+    unlabelled([], fps=fps)  # refuses a bad fps, which is no entry's fault
+    items: list[Item | None] = []
+    for index, entry in enumerate(as_images(images)):
+        image = entry[0] if isinstance(entry, tuple) and entry else entry  # (image, label)
+        try:
+            found = unlabelled([image if is_path(image) else image_item(image, index)], fps=fps)
+        except InputError as error:
+            if strict:
+                raise
+            warn(f"Skipped entry {index}. {error}")
+            found = []
+        if len(found) > 1:
+            raise InputError(
+                f"aligned=True needs one image in each entry, but entry {index} has "
+                f"{len(found):,}, starting with {found[0].name}. Predict it without aligned."
+            )
+        items.append(found[0] if found else None)
     return items

@@ -159,6 +159,18 @@ class ModelSpec:
         return asked
 
 
+def combined(
+    method: str | None, encoder: str | None, settings: Mapping[str, Any] | None, fast: bool
+) -> dict[str, Any]:
+    """Dotted settings, with those that have an argument of their own."""
+    values = dict(settings or {})
+    named = {"method.name": method, "model.encoder": encoder, "classifier.fast": fast or None}
+    for key, value in named.items():
+        if value is not None and values.setdefault(key, value) != value:
+            raise InputError(f"{key} is given twice, as {value!r} and {values[key]!r}.")
+    return values
+
+
 def _plain(value: Any) -> Any:
     """A timm model's name means the same without its prefix."""
     return value.removeprefix("timm/") if isinstance(value, str) else value

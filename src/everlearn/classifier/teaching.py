@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from everlearn.classifier.inbox import warn_of_sorted_folders
 from everlearn.classifier.index import Index, Key, Row
 from everlearn.classifier.journal import Journal
 from everlearn.classifier.models.base import Model
@@ -47,6 +48,7 @@ def teach(
 
     new_classes = list(taught.index.classes[len(model.index.classes) :])
     warn_of_lookalikes(taught.index.classes, new_classes)
+    warn_of_sorted_folders(new_classes)
     if note and model.spec.classifier.fixed_size:
         warn("A fixed-size model keeps no history, so the note is not stored.")
     return taught, Learned(

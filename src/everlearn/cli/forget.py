@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -18,16 +19,9 @@ def forget(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Remove classes or images, as if the model had never seen them."""
-    if not dry_run:
-        with changing(model) as classifier:
-            removed = classifier.forget(classes, images or None, label=label)
-        print_outcome(f"Forgot {counted(removed, 'image')}.", model, classifier)
-        return
-    from everlearn.reports.terminal import print_table
-
-    classifier = load(model)
-    going = classifier.select(classes, images or None, label=label).classes
-    print(f"Would forget {counted(sum(going.values()), 'image')}. Nothing was changed.\n")
-    left = {name: classifier.classes[name] - count for name, count in going.items()}
-    rows = [(name, f"{going[name]:,}", f"{n:,}" if n else "none") for name, n in left.items()]
-    print_table(("Class", "Would go", "Left"), rows, numbers_from=1)
+    with nullcontext(load(model)) if dry_run else changing(model) as classifier:
+        count = classifier.forget(classes, images or None, label=label, dry_run=dry_run)
+    if dry_run:
+        print(f"Would forget {counted(count, 'image')}. Nothing was changed.")
+    else:
+        print_outcome(f"Forgot {counted(count, 'image')}.", model, classifier)

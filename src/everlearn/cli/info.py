@@ -25,10 +25,14 @@ def info(model: AnyModelFile, as_json: AsJson = False) -> None:
     if crop := settings["data.crop"]:
         print("Crop (left, top, right, bottom):", ", ".join(f"{edge:g}" for edge in crop))
     if precision := facts["precision"]:
+        stale = facts.get("tuned_before_changes")
         print(
-            f"Tuned for a precision of {100 * precision:g}%: an answer needs a confidence of "
+            f"Tuned{' before the latest changes' if stale else ''} for a precision of "
+            f"{100 * precision:g}%: an answer needs a confidence of "
             f"{facts['confidence_threshold']:.1%}."
         )
+        if stale:
+            print("That precision may no longer hold. Tune it again.")
     print()
     rows = [(name, f"{count:,}") for name, count in sorted(facts["classes"].items())]
     print_table(("Class", "Images"), rows, numbers_from=1)

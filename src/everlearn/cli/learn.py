@@ -1,4 +1,5 @@
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -46,11 +47,13 @@ def learn(
     assignments: Assignments = None,
 ) -> None:
     """Teach a model more images and classes, or create it."""
+    from everlearn.classifier.spec import combined
     from everlearn.data.items import some
 
     settings = parse_assignments(assignments)
     reading: dict[str, Any] = {"fps": fps, "columns": parse_columns(columns)}
     if dry_run:
+        _check_settings(model, combined(method, encoder, settings, fast), device)
         _preview(sources, label, reading)
         return
     editing = classifier_type().editing(
@@ -66,6 +69,18 @@ def learn(
     parts += [f"skipped {len(learned.skipped):,}"] if learned.skipped else []
     start = "Started a new model. " if is_new else ""
     print_outcome(f"{start}{', '.join(parts)}.", model, classifier)
+
+
+def _check_settings(model: Path, settings: dict[str, Any], device: str) -> None:
+    """As far as is possible without downloading an encoder."""
+    from everlearn.classifier.spec import ModelSpec
+    from everlearn.core.device import choose_device
+
+    choose_device(device)
+    if user_path(model).exists():
+        classifier_type().load(model, settings=settings, device="cpu")
+    else:
+        ModelSpec.resolve(settings)
 
 
 def _preview(sources: list[str], label: str | None, reading: dict[str, Any]) -> None:

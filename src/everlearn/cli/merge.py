@@ -24,6 +24,8 @@ def merge(
                 f"{out} exists, and merging would replace it. "
                 "Name a new file first, or list it among the models too."
             )
-        first, *others = (kind.load(path, device="cpu") for path in distinct.values())
+        # A model that is merged into keeps its own crop, privacy and lesson numbers.
+        order = sorted(distinct, key=lambda path: path != out.resolve())
+        first, *others = (kind.load(distinct[path], device="cpu") for path in order)
         first.merge(*others).save(out)
     print_outcome(f"Merged {counted(len(distinct), 'model')}.", out, first)

@@ -1,7 +1,6 @@
 """What the commands that work on a model file share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +8,6 @@ from typer import Argument, Option
 
 from everlearn.cli.options import parse_assignments
 from everlearn.core.errors import InputError
-from everlearn.core.log import warn
 
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier
@@ -77,14 +75,9 @@ def load_any(
     return ExportedClassifier(model)
 
 
-@contextmanager
-def changing(model: Path) -> "Iterator[Classifier]":
-    """Edit a model that exists, and name the classes that the change leaves without images."""
-    with classifier_type().editing(model, device="cpu", create=False) as classifier:
-        before = classifier.classes
-        yield classifier
-    if emptied := [name for name in before if name not in classifier.classes]:
-        warn(f"These classes have no images left, and are gone: {', '.join(emptied)}.")
+def changing(model: Path) -> "AbstractContextManager[Classifier]":
+    """Edit a model that exists."""
+    return classifier_type().editing(model, device="cpu", create=False)
 
 
 def counted(number: int, noun: str) -> str:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PATHS = "Images, videos, folders, archives or CSV lists. With -, paths come from standard input."
 _THRESHOLD = (
     "From 0 to 1: about what share of images of known classes may be called unknown. "
-    "0.02 by default; 0 always names a class."
+    "0.02 by default; 0 always names a class, even if the model is tuned."
 )
 
 

@@ -29,6 +29,8 @@ class Threshold(NamedTuple):
 
     precision: float = 0.0
     confidence: float = 0.0
+    stale: bool = False
+    """Whether the model's answers have changed since, so that the precision may not hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,12 @@ class Model:
         """With other names, settings or thresholds, none of which needs calibrating again."""
         return replace(self, **fields)
 
+    def changed_from(self, earlier: "Model") -> Self:
+        """This model, with its threshold marked as stale if it answers unlike the earlier one."""
+        if not self.threshold.precision or self.threshold.stale or self._basis == earlier._basis:
+            return self
+        return replace(self, threshold=self.threshold._replace(stale=True))
+
     def after(self, earlier: "Model") -> Self:
         """This model, with what it can reuse of the one that it replaces."""
         return self
@@ -117,6 +125,11 @@ class Model:
     def state(self) -> State:
         tensors, metadata = self.index.state()
         return tensors, metadata | {"settings": self.spec.settings(), "threshold": self.threshold}
+
+    @property
+    def _basis(self) -> tuple[object, ...]:
+        """It differs after any one change but a new name for a class."""
+        return self.counts.tolist(), self.index.labels.tolist(), self.spec.settings()
 
     def _scoring(self) -> Callable[[np.ndarray], Scores]:
         raise NotImplementedError
