@@ -1,4 +1,5 @@
 import json
+import lzma
 import shutil
 import threading
 from pathlib import Path
@@ -138,12 +139,46 @@ def test_a_newer_or_inconsistent_file_is_refused(path, change, version, reason):
         Classifier.load(path)
 
 
-@pytest.mark.parametrize("method", ["slda", "ridge", "er"])
-def test_files_of_version_1_still_answer_and_learn(method, weights):
-    settings = {} if method == "er" else {"model.encoder_weights": weights}
-    classifier = Classifier.load(FIXTURES / f"model-v1-{method}.safetensors", settings=settings)
-    recorded = json.loads((FIXTURES / "model-v1-answers.json").read_text())[method]
-    expected = {(path, label): value for path, label, value in recorded}
-    assert answers(classifier) == pytest.approx(expected, abs=1e-3)
+def recorded_answers(version, name):
+    recorded = json.loads((FIXTURES / f"model-v{version}-answers.json").read_text())[name]
+    return pytest.approx({(path, label): value for path, label, value in recorded}, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(1, "slda"), (1, "ridge"), (1, "er"), (2, "slda"), (2, "fixed"), (2, "er")],
+)
+def test_stored_files_still_answer_and_learn(version, name, weights, tmp_path):
+    settings = {} if name == "er" else {"model.encoder_weights": weights}
+    path = FIXTURES / f"model-v{version}-{name}.safetensors"
+    if name == "fixed":  # packed, since its sums and its sample have their full size from the start
+        packed, path = Path(f"{path}.xz"), tmp_path / "unpacked"
+        path.write_bytes(lzma.decompress(packed.read_bytes()))
+    classifier = Classifier.load(path, settings=settings)
+    assert answers(classifier) == recorded_answers(version, name)
     classifier.learn(pairs("green", numbers=[0]))
-    assert classifier.classes == {"red": 6, "blue": 6, "green": 1}
+    classifier.save(tmp_path / "model")
+    assert Classifier.load(tmp_path / "model").classes == {"red": 6, "blue": 6, "green": 1}
+
+
+def test_stored_lessons_and_a_side_file_still_open(weights, tmp_path):
+    shutil.copy(FIXTURES / "model-v2-slda.safetensors", tmp_path / "model")
+    shutil.copytree(FIXTURES / "model-v2-slda-lessons", tmp_path / ".model.lessons")
+    classifier = Classifier.shared(tmp_path / "model", settings={"model.encoder_weights": weights})
+    assert answers(classifier) == recorded_answers(2, "slda with its side file")
+    assert [(each.lesson, each.note, each.classes) for each in classifier.history()] == [
+        (1, "first", {"red": 6}),
+        (2, None, {"blue": 6}),
+        (3, "beside", {"pink": 3}),
+    ]
+    sample, info = classifier.samples("pink")[0], classifier.info()
+    assert (sample.path, classifier.thumbnail(sample.id)[:2]) == ("image 0", b"\xff\xd8")
+    assert (info["precision"], info["tuned_before_changes"]) == (0.5, True)
+    assert classifier.learn(pairs("green", numbers=[0])).lesson == 4
+    classifier.undo(1)  # lesson 2 had one of its images too
+    assert Classifier.load(tmp_path / "model").classes == {
+        "red": 1,
+        "blue": 6,
+        "pink": 3,
+        "green": 1,
+    }
