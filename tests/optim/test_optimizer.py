@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import create_model
 from small_learners import changed, copy_state, easy_batch, flat_weights, learn, small
 from torch import nn
 
@@ -12,7 +13,7 @@ from everlearn.core.state import append
 from everlearn.learner.base import Setup
 from everlearn.losses.ewc import EwcPenalty
 from everlearn.nn.config import ModelConfig
-from everlearn.optim.optimizer import Optimizer
+from everlearn.optim.optimizer import Optimizer, OptimizerName, WeightDecay
 
 REFERENCES = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
@@ -144,3 +145,29 @@ def test_settings_that_cannot_work_are_refused():
         small("er", optimizer="adam", momentum=0.9)
     with pytest.raises(InputError, match="hat needs plain SGD"):
         small("hat", weight_decay=0.1)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("momentum", 0.9), ("weight_decay", 0.1), ("optimizer", "lion")]
+)
+def test_a_methods_own_setting_is_not_taken_for_the_optimisers(key, value):
+    class Own(WithOwnModules):
+        Config = create_model("Own", __base__=SgdLearner.Config, **{key: (type(value), value)})
+
+    own, plain = with_own_modules(Own), with_own_modules()
+    assert getattr(own.config, key) == value
+    torch.testing.assert_close(own.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_the_optimisers_types_change_its_defaults_and_subclasses_inherit_them():
+    class Chosen(SgdLearner.Config):
+        optimizer: OptimizerName = "adamw"
+        weight_decay: WeightDecay = 0.1
+
+    class Own(Chosen):
+        momentum: float = 0.9
+        optimizer: int = 3
+
+    for config in (Chosen(), Own(momentum=5)):
+        optimizer = Optimizer.from_config(config)
+        assert (optimizer.name, optimizer.momentum, optimizer.weight_decay) == ("adamw", 0, 0.1)

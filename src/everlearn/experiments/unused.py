@@ -1,6 +1,7 @@
 """Settings that have no effect on a run, or do not suit its classes, so that it can say so."""
 
 from everlearn.experiments.spec import Spec
+from everlearn.optim.optimizer import OptimizerConfig
 
 
 def unused_settings(spec: Spec, train_images: int, listed: bool = False) -> list[str]:
@@ -21,7 +22,13 @@ def unused_settings(spec: Spec, train_images: int, listed: bool = False) -> list
     if listed:
         keys = ("tasks", "task_sizes", "class_order", "domain_order", "returning")
         reasons |= {f"scenario.{key}": "on a Stream, which has its own tasks" for key in keys}
-    return [f"{key} has no effect {why}." for key, why in reasons.items() if changed.get(key)]
+    unused = [f"{key} has no effect {why}." for key, why in reasons.items() if changed.get(key)]
+    return unused + [
+        f"{spec.learner.name} declares its own method.{key}, which has no effect on self.step. "
+        "If it should, annotate it with its type from everlearn.optim.optimizer."
+        for key in OptimizerConfig.model_fields
+        if isinstance(spec.method, OptimizerConfig) and not spec.method.sets_optimizer(key)
+    ]
 
 
 def unsuited_settings(spec: Spec, class_names: list[str]) -> list[str]:

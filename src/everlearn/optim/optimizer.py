@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
@@ -13,8 +13,11 @@ from everlearn.core.settings import Settings
 from everlearn.core.state import pad_to
 from everlearn.optim.gradients import Gradients, Losses, detached, gradients, total
 
-OptimizerName = Literal["sgd", "adam", "adamw"]
-Momentum = Annotated[float, Field(ge=0, lt=1)]
+# A method may have settings of its own under these names. Only these types mark the optimiser's.
+_MARK = "the optimiser's"
+OptimizerName = Annotated[Literal["sgd", "adam", "adamw"], _MARK]
+Momentum = Annotated[float, Field(ge=0, lt=1), _MARK]
+WeightDecay = Annotated[float, Field(ge=0), _MARK]
 
 _STEPS = "steps._extra_state"
 
@@ -24,14 +27,27 @@ class OptimizerConfig(Settings):
     """The optimiser: sgd, adam or adamw. The last two usually need a lower method.lr."""
     momentum: Momentum = 0.0
     """Momentum of sgd."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: WeightDecay = 0.0
     """Weight decay: an L2 penalty under sgd and adam, and decoupled under adamw."""
+
+    @classmethod
+    def sets_optimizer(cls, key: str) -> bool:
+        """False if the method has taken the name `key` for a purpose of its own."""
+        return key in cls.model_fields and _MARK in cls.model_fields[key].metadata
+
+    def for_optimizer(self, key: str) -> Any:
+        """The setting's value or, if the method has taken its name, the inherited default."""
+        if self.sets_optimizer(key):
+            return getattr(self, key)
+        bases = (base for base in type(self).__mro__ if issubclass(base, OptimizerConfig))
+        return next(base.model_fields[key].default for base in bases if base.sets_optimizer(key))
 
     @model_validator(mode="after")
     def _momentum_needs_sgd(self) -> Self:
-        chosen = self.momentum not in (0, type(self).model_fields["momentum"].default)
-        if chosen and self.optimizer in ("adam", "adamw"):
-            raise ValueError(f"method.momentum is for sgd, and the optimiser is {self.optimizer}.")
+        name, momentum = self.for_optimizer("optimizer"), self.for_optimizer("momentum")
+        chosen = momentum and momentum != type(self).model_fields["momentum"].default
+        if name != "sgd" and self.sets_optimizer("momentum") and chosen:
+            raise ValueError(f"method.momentum is for sgd, and the optimiser is {name}.")
         return self
 
 
@@ -56,7 +72,7 @@ class Optimizer(nn.Module):
     def from_config(cls, config: Any) -> Self:
         if not isinstance(config, OptimizerConfig):
             return cls(config.lr)
-        return cls(vars(config)["lr"], config.optimizer, config.momentum, config.weight_decay)
+        return cls(vars(config)["lr"], *map(config.for_optimizer, OptimizerConfig.model_fields))
 
     @property
     def is_plain(self) -> bool:

@@ -15,6 +15,7 @@ from everlearn.methods.hat.network import GatedNetwork
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.optim.gradients import detached, total, trainable
+from everlearn.optim.optimizer import Optimizer
 
 EMBEDDING_LIMIT = 6
 
@@ -35,7 +36,7 @@ class Hat(PerTaskLearner):
 
         @model_validator(mode="after")
         def _plain_sgd(self) -> Self:
-            if self.optimizer != "sgd" or self.momentum or self.weight_decay:
+            if not Optimizer.from_config(self).is_plain:
                 raise ValueError(
                     "hat needs plain SGD: it protects weights by zeroing their gradients, which "
                     "would not stop momentum, Adam or weight decay. Leave method.optimizer, "

@@ -17,7 +17,7 @@ from everlearn.losses.contrastive import supervised_contrastive
 from everlearn.methods.mose.network import Experts
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig, refuse_model_settings
-from everlearn.optim.optimizer import OptimizerName
+from everlearn.optim.optimizer import OptimizerName, WeightDecay
 
 _PER_CLASS = 7  # the most old images in a step, for each class seen
 _BALANCED_WEIGHT = 2
@@ -30,7 +30,7 @@ class Mose(NearestMeanLearner):
     class Config(NearestMeanLearner.Config):
         lr: Rate = 1e-3
         optimizer: OptimizerName = "adam"
-        weight_decay: NonNegativeFloat = 1e-4
+        weight_decay: WeightDecay = 1e-4
         replay_size: NonNegativeInt = 64
         """Size of a step's class-balanced set. Its set of the current task is half as large."""
         augment: bool = True
