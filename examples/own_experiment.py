@@ -50,9 +50,7 @@ class Redraw(everlearn.ReplayLearner):
 
     def __init__(self, config: Any, setup: Any) -> None:
         super().__init__(config, setup)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(setup.seed)
-            self.decoder = nn.Linear(FEATURES, 3 * setup.image_size**2)
+        self.decoder = nn.Linear(FEATURES, 3 * setup.image_size**2)
 
     def build_memory(self) -> Any:
         return self.reservoir(self.config.memory_size)

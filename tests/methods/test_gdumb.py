@@ -1,5 +1,6 @@
 import pytest
 import torch
+from colour_runs import COLOURS, pairs, run
 from hypothesis import given
 from hypothesis import strategies as st
 from replay_tools import changed, noise, tiny, weights
@@ -76,3 +77,13 @@ def test_the_schedule_warms_up_then_restarts_at_powers_of_two(epoch, share):
 def test_cutmix_reports_the_share_that_it_pasted(seed):
     mixed, share = cut_and_mix(torch.zeros(2, 3, 5, 8), torch.ones(2, 3, 5, 8), generator(seed))
     assert share == pytest.approx(mixed.mean().item())
+
+
+def test_training_costs_the_same_where_tasks_are_hidden_or_evaluations_frequent(tmp_path):
+    settings = {"model__width": 4, "method__epochs": 1, "scenario__tasks": 2}
+    told, hidden = (
+        run(pairs(COLOURS[:4]), tmp_path / scenario, "gdumb", scenario, **settings, **more)["cost"]
+        for scenario, more in [("class-incremental", {}), ("task-free", {"run__evaluate_every": 4})]
+    )
+    assert hidden["train_flops"] == told["train_flops"] > 0
+    assert hidden["trainable_parameters"] == told["trainable_parameters"] > 0

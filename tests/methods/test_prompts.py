@@ -153,3 +153,11 @@ def test_singleprompt_reads_cosines_among_the_classes_of_the_batch():
 def test_an_unsuitable_backbone_is_refused(model, settings, reason):
     with pytest.raises(InputError, match=reason):
         small("singleprompt", model=model, **settings)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_class_that_only_arrives_alone_gets_one_warning(name, caplog):
+    learner = build(name, "task-free", updates=1)
+    for labels, warnings in [([0, 1], 0), ([1, 1], 0), ([2, 2], 1), ([3, 3], 1)]:
+        learner.observe(Batch(IMAGES[:2], torch.tensor(labels)))
+        assert caplog.text.count("arrives alone") == warnings

@@ -19,7 +19,7 @@ from everlearn.experiments.checkpoints import (
     Checkpoints,
     read_checkpoint,
 )
-from everlearn.experiments.own_methods import was_edited
+from everlearn.experiments.code_digest import was_edited
 from everlearn.experiments.results import Results, read_results
 from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec

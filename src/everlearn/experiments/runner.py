@@ -14,6 +14,7 @@ from everlearn.core.log import note, warn
 from everlearn.core.settings import flatten
 from everlearn.experiments import machine, metrics
 from everlearn.experiments.checkpoints import CHECKPOINT_FILE, read_checkpoint
+from everlearn.experiments.code_digest import ignoring_side_effects
 from everlearn.experiments.events import Callback
 from everlearn.experiments.folder import RunFolder, settings_version
 from everlearn.experiments.inputs import (
@@ -93,7 +94,11 @@ def run_spec(
     unused = unused_settings(spec, len(tasks.train.rows), inputs.listed)
     for warning in tasks.warnings + unused + unsuited_settings(spec, tasks.class_names):
         warn(warning)
-    with folder.locked(), machine.computing(spec.run, device):
+    with (
+        folder.locked(),
+        machine.computing(spec.run, device),
+        ignoring_side_effects(spec.learner, spec.model.backbone),
+    ):
         if results := folder.finished_results():  # by another process, while the data loaded
             return results
         training = Training(folder, tasks, inputs.dataset.fingerprint, device, quiet, callback)

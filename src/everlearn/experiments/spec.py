@@ -15,12 +15,11 @@ from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.settings import SETTINGS_VERSION, Settings, flatten, resolve
 from everlearn.data.config import DataConfig
+from everlearn.experiments.code_digest import code_digest
 from everlearn.experiments.keys import EXECUTION_KEYS
-from everlearn.experiments.own_methods import code_digest
 from everlearn.learner.base import Learner, Setup
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
-from everlearn.nn.encoders.custom import REGISTERED
 from everlearn.streams.config import ScenarioConfig
 
 DEFAULT_METHOD = "mufan"
@@ -91,8 +90,7 @@ class Spec:
         values = flatten({"model": learner.model_defaults}) | values
         parts = resolve(values, sections, learner.name, version)
         require_scenario(learner, parts["scenario"], parts["model"])
-        backbone = REGISTERED.get(parts["model"].backbone)
-        code = code_digest(learner, backbone and backbone.build)
+        code = code_digest(learner, parts["model"].backbone)
         return cls(learner=learner, version=version, code=code, **parts)
 
     def setup(self, image_size: int) -> Setup:

@@ -23,7 +23,9 @@ from everlearn.experiments.folder import RunFolder
 from everlearn.experiments.metrics import CurvePoint, Scores, mean
 from everlearn.experiments.stopping import StopRequest
 from everlearn.experiments.tensorboard_log import TensorBoardLogger
-from everlearn.learner.base import Learner, Losses
+from everlearn.learner import calls
+from everlearn.learner.base import Learner
+from everlearn.nn.network import keeping_modes
 from everlearn.nn.user_layers import count_user_layers
 from everlearn.streams.schedule import Schedule, Step
 from everlearn.streams.tasks import Tasks
@@ -113,7 +115,7 @@ class Training:
         config = spec.method_within_budget(self.tasks.layout.tasks)
         checkpoint = self.folder.load_checkpoint()
         if checkpoint is None:
-            return spec.learner(config, setup), Position()
+            return calls.build(spec.learner, config, setup), Position()
         state, notes = checkpoint
         if notes["fingerprint"] != self.fingerprint:
             raise InputError(
@@ -126,11 +128,10 @@ class Training:
     def _learn(self, step: Step) -> None:
         position = self.position
         batch = step.batch.to(self.device)
-        losses = self._train(step, batch)
-        self.last_trained = batch if losses else None
+        values = self._train(step, batch)
+        self.last_trained = batch if values else None
         position.step += 1
         position.images += len(batch)
-        values = {name: float(loss.detach()) for name, loss in losses.items()}
         for name, value in values.items():
             if not math.isfinite(value):
                 raise FloatingPointError(f"the {name} loss is")
@@ -150,7 +151,7 @@ class Training:
             )
         self._tell("step", step.task, batch=batch, losses=values)
 
-    def _train(self, step: Step, batch: Batch) -> Losses:
+    def _train(self, step: Step, batch: Batch) -> dict[str, float]:
         """The stream does not wait: a batch is lost if the learner is a whole batch behind."""
         learner, position, budget = self.learner, self.position, self.spec.budget
         timed = budget.flops_per_image is not None and batch.phase == "online"
@@ -158,12 +159,11 @@ class Training:
         skips = timed and position.flops_owed >= allowance
         flops_before = position.train_flops
         with self._metered():
-            if step.layout != learner.layout:
-                learner.grow(step.layout)
+            calls.grow(learner, step.layout)
             count_user_layers(learner)  # a method may add a module at any step
             losses = {} if skips else learner.observe(batch)
-            if step.ends_task and self.spec.scenario.reveals != "task-free":
-                learner.end_task(step.task)
+            if step.ends_task:
+                calls.end_task(learner, step.task)
         if timed:
             spent = position.train_flops - flops_before
             position.flops_owed = max(0.0, position.flops_owed + spent - allowance)
@@ -175,7 +175,7 @@ class Training:
                 f"{budget.images}. The budget sets method.memory_size or method.memory_per_task; "
                 "a method with other memory settings must override fit_budget."
             )
-        return losses
+        return calls.loss_values(learner, losses)
 
     @contextmanager
     def _metered(self) -> Iterator[None]:
@@ -217,9 +217,10 @@ class Training:
             return
         position = self.position
         try:
-            self.callback(
-                Event(kind, self.learner, position.step, position.images, task, **details)
-            )
+            with keeping_modes(self.learner):
+                self.callback(
+                    Event(kind, self.learner, position.step, position.images, task, **details)
+                )
         except BaseException:
             self._save()  # a callback may raise to stop the run
             raise

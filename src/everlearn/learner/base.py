@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from everlearn.core.batch import Batch, require_pixels
 from everlearn.core.errors import InputError
 from everlearn.core.layout import SCENARIOS, WITH_TASK_AT_TEST, Layout, Scenario
+from everlearn.core.seeding import seeded
 from everlearn.core.settings import Settings
 from everlearn.core.state import append
 from everlearn.memory.slots import Slots
@@ -86,6 +87,13 @@ class Learner(nn.Module):
 
     def end_task(self, task: int) -> None:
         """Consolidate. Never called in a task-free stream."""
+
+    def catch_up(self) -> None:
+        """Do any training that was put off until a prediction, so that the run counts its cost.
+
+        It is called before the evaluation after each task, even a hidden one. So it must not
+        change what the learner would predict.
+        """
 
     def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
         """Values per image for reports to draw, such as "embedding" or "path". Changes no state."""
@@ -163,7 +171,7 @@ class Learner(nn.Module):
         cls, config: Settings, setup: Setup, layout: Layout, state: Mapping[str, Tensor]
     ) -> Self:
         """Build the learner, replay `grow`, and load strictly. Nothing is downloaded."""
-        with weights.from_saved_state():
+        with weights.from_saved_state(), seeded(setup.seed, "learner"):
             learner = cls(config, setup)
             if layout != learner.layout:  # one saved before its first class never grew
                 learner.grow(layout)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from everlearn.core.batch import Batch
 from everlearn.core.errors import InputError
 from everlearn.core.layout import Scenario
+from everlearn.core.log import warn
 from everlearn.core.seeding import generator
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import SgdLearner
@@ -17,7 +18,7 @@ from everlearn.nn.backbones.backbone import Backbone
 from everlearn.nn.backbones.prompts import prompted, require_vit
 from everlearn.nn.config import ModelConfig
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
-from everlearn.optim.gradients import detached, gradients, total, trainable
+from everlearn.optim.gradients import clipped, detached, gradients, total, trainable
 from everlearn.optim.optimizer import OptimizerName
 
 
@@ -33,6 +34,8 @@ class PromptLearner(SgdLearner):
         super().__init__(config, setup)
         require_vit(self.vit, prompted_blocks, self.name)
         self.width: int = self.vit.network.embed_dim
+        self._competed: set[int] = set()
+        self._warned = False
 
     @property
     def vit(self) -> Backbone:
@@ -76,13 +79,24 @@ class PromptLearner(SgdLearner):
         mask[batch.labels] = True
         if whole_task and batch.task is not None:
             mask |= self.task_mask(batch.task)
+        self._warn_if_alone(mask)
         return self.cross_entropy(self.net.head(features).masked_fill(~mask, -torch.inf), batch)
 
     def clipped_step(self, losses: Losses, max_norm: float = 1.0) -> Losses:
         """`step`, with the gradient shortened to `max_norm`."""
         weights = trainable(self)
-        grads = gradients(total(losses), weights)
-        norm = nn.utils.get_total_norm([grad for grad in grads if grad is not None])
-        scale = (max_norm / (norm + 1e-6)).clamp(max=1)
-        self.optimizer.step(weights, [None if grad is None else grad * scale for grad in grads])
+        self.optimizer.step(weights, clipped(gradients(total(losses), weights), max_norm))
         return detached(losses)
+
+    def _warn_if_alone(self, mask: Tensor) -> None:
+        """The odd batch of one class does no harm once that class has competed with another."""
+        classes = {label for label, competes in enumerate(mask.tolist()) if competes}
+        if len(classes) > 1:
+            self._competed |= classes
+        elif classes - self._competed and not self._warned:
+            self._warned = True
+            warn(
+                f"{self.name} cannot learn a class that arrives alone: its loss compares only the "
+                "classes of the present task or batch. Give each at least two classes, or choose "
+                "another method, such as slda."
+            )

@@ -5,7 +5,7 @@ import copy
 import math
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from everlearn.core.batch import Batch
@@ -19,8 +19,8 @@ from everlearn.memory.balanced import Balanced
 from everlearn.methods.registry import register
 from everlearn.nn.cached import CachedWeights
 from everlearn.nn.network import Network, evaluating
-from everlearn.optim.gradients import Gradients, gradients, trainable
-from everlearn.optim.optimizer import Momentum, Optimizer, OptimizerConfig
+from everlearn.optim.gradients import clipped, gradients, trainable
+from everlearn.optim.optimizer import Momentum, Optimizer, OptimizerConfig, WeightDecay
 
 _LOWEST_RATE = 0.01  # as a share of the highest
 _LARGEST_NORM = 10.0
@@ -35,7 +35,7 @@ class GDumb(ReplayLearner, CachedWeights):
         lr: Rate = 0.05
         """The highest learning rate of the schedule."""
         momentum: Momentum = 0.9
-        weight_decay: NonNegativeFloat = 1e-6
+        weight_decay: WeightDecay = 1e-6
         memory_size: MemorySize = 1000
         """Images kept in all, shared evenly between the classes."""
         epochs: PositiveInt = 32
@@ -52,8 +52,6 @@ class GDumb(ReplayLearner, CachedWeights):
         self.trains = [weight.requires_grad for weight in self.net.parameters()]
         self.initial = copy.deepcopy(self.net).requires_grad_(False)
         self.trained_at = Counter()  # the memory's number of writes when `net` was trained
-        if setup.scenario == "task-free":  # no task ends, so only copies are ever trained
-            self.net.requires_grad_(False)
 
     def build_memory(self) -> Balanced:
         return Balanced(self.config.memory_size, self.setup.image_size, self.setup.seed)
@@ -71,6 +69,10 @@ class GDumb(ReplayLearner, CachedWeights):
             net.grow(layout.classes)
 
     def end_task(self, task: int) -> None:
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        self._derived.clear()  # so that the cost does not depend on earlier evaluations
         self.net.load_state_dict(self.trained().state_dict())
         self.trained_at.value = self.memory.writes.value
 
@@ -101,7 +103,7 @@ class GDumb(ReplayLearner, CachedWeights):
                 batch = stored[to_device(rows, stored.labels.device)]
                 grads = gradients(self._loss(net, batch, draws), weights)
                 optimizer.lr = config.lr * schedule(epoch + (index + 0.5) / len(batches))
-                optimizer.step(weights, _clipped(grads))
+                optimizer.step(weights, clipped(grads, _LARGEST_NORM, eps=0))
         return net.requires_grad_(False)
 
     def _loss(self, net: Network, batch: Batch, draws: torch.Generator) -> Tensor:
@@ -141,9 +143,3 @@ def cut_and_mix(images: Tensor, others: Tensor, draws: torch.Generator) -> tuple
     mixed = images.clone()
     mixed[..., rows, columns] = box = others[..., rows, columns]
     return mixed, box.numel() / images.numel()
-
-
-def _clipped(grads: Gradients) -> Gradients:
-    norm = torch.nn.utils.get_total_norm([grad for grad in grads if grad is not None])
-    scale = (_LARGEST_NORM / norm).clamp(max=1)
-    return [None if grad is None else scale * grad for grad in grads]

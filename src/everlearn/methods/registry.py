@@ -10,6 +10,7 @@ import everlearn.methods
 from everlearn.core.errors import EverlearnError, InputError, unknown_name
 from everlearn.core.layout import Scenario
 from everlearn.learner.base import Learner, Setup
+from everlearn.learner.calls import build
 
 Method = TypeVar("Method", bound=type[Learner])
 
@@ -66,7 +67,7 @@ def build_learner(
     """A new learner with no classes yet. `method` and `model` override its default settings."""
     kind = get_method(name)
     setup = Setup(scenario, kind.model_config(model or {}), image_size, flip, seed)
-    return kind(kind.Config.parse(method or {}, "method"), setup)
+    return build(kind, kind.Config.parse(method or {}, "method"), setup)
 
 
 def _built_in_modules() -> list[str]:

@@ -32,15 +32,21 @@ def standardise(images: Tensor) -> Tensor:
 
 
 @contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode inside the block; every part then returns to the mode it had."""
+def keeping_modes(module: nn.Module) -> Iterator[None]:
+    """After the block, every part returns to the mode that it had: training or evaluation."""
     modes = [(part, part.training) for part in module.modules()]
-    module.eval()
     try:
         yield
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    with keeping_modes(module):
+        module.eval()
+        yield
 
 
 class Network(nn.Module):

@@ -19,6 +19,13 @@ def gradients(loss: Tensor, weights: Sequence[Tensor], retain_graph: bool = Fals
         return torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
 
 
+def clipped(grads: Gradients, max_norm: float, eps: float = 1e-6) -> Gradients:
+    """Shortened together, as `clip_grad_norm_` does."""
+    norm = nn.utils.get_total_norm([grad for grad in grads if grad is not None])
+    scale = (max_norm / (norm + eps)).clamp(max=1)
+    return [None if grad is None else grad * scale for grad in grads]
+
+
 def total(losses: Losses) -> Tensor:
     return torch.stack(list(losses.values())).sum()
 

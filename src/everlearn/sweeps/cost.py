@@ -19,6 +19,7 @@ from everlearn.data.cache import DEFAULT_SIZE, Dataset, Split
 from everlearn.data.datasets import named
 from everlearn.experiments.inputs import load_data
 from everlearn.experiments.spec import Spec
+from everlearn.learner import calls
 from everlearn.learner.base import Learner
 from everlearn.nn import weights
 from everlearn.nn.multiscale import MultiScale
@@ -94,7 +95,7 @@ def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
     )
     per_image, at_ends = [], []
     for task in range(min(layout.tasks, _TASKS)):
-        learner.grow(_revealed(spec, layout, task))
+        calls.grow(learner, _revealed(spec, layout, task))
         phase: Phase = "pretrain" if scenario.pretrain_epochs and not task else "online"
         size = scenario.pretrain_batch_size if phase == "pretrain" else scenario.batch_size
         size = min(size, _LARGEST_BATCH, shown[task])
@@ -104,8 +105,7 @@ def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
             _observe(learner, layout, task, missing)
         per_image.append(_observe(learner, layout, task, size, phase) / size)
         with flops.counting() as tally:
-            if scenario.reveals != "task-free":
-                learner.end_task(task)
+            calls.end_task(learner, task)
         at_ends.append(tally.flops)
     growth = max(0, (per_image[-1] - per_image[-3]) / 2) if layout.tasks > _TASKS else 0
     later = range(1, layout.tasks - len(per_image) + 1)
@@ -142,8 +142,8 @@ def _revealed(spec: Spec, layout: Layout, task: int) -> Layout:
 def _untrained(spec: Spec, layout: Layout, side: int) -> Learner:
     """A learner at its first task. Its encoder has random weights, which cost the same to run."""
     with weights.from_saved_state():
-        learner = spec.learner(spec.method, spec.setup(side))
-        learner.grow(_revealed(spec, layout, 0))
+        learner = calls.build(spec.learner, spec.method, spec.setup(side))
+        calls.grow(learner, _revealed(spec, layout, 0))
     for part in learner.modules():
         if isinstance(part, weights.WeightsRecord):
             part.value = {"name": "random"}

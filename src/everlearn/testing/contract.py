@@ -1,5 +1,6 @@
 """The checks that every method must pass. Run them on yours with `everlearn.check_method`."""
 
+import math
 import multiprocessing
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ from everlearn.core.engine import Engine, current_engine, use_engine
 from everlearn.core.errors import InputError
 from everlearn.core.layout import Scenario
 from everlearn.core.settings import Settings
+from everlearn.learner import calls
 from everlearn.learner.base import Learner, Setup
 from everlearn.nn.encoders import custom
 from everlearn.testing.easy_stream import TASKS, EasyStream
@@ -57,7 +59,7 @@ def check_method(
 
 def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStream) -> None:
     global_randomness = torch.get_rng_state()
-    learner = kind(config, setup)
+    learner = calls.build(kind, config, setup)
     trained: set[str] = set()
     for task in range(TASKS):
         _check_growth(learner, stream, task)
@@ -78,7 +80,7 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStre
                 passed_before = passed
         if task == TASKS - 2:
             _check_evaluation(learner, stream, task)
-        _end_task(learner, task)
+        calls.end_task(learner, task)
         trained |= _changed_parts(before, _weights_by_part(learner, skip=trained))
         for each in judged:
             if not (accuracy := _accuracy(learner, stream, each)) >= PASS_MARK:
@@ -119,13 +121,9 @@ def _checks(batches: int) -> list[int]:
 
 
 def _observe(learner: Learner, stream: EasyStream, task: int, index: int) -> None:
-    if not all(loss.isfinite() for loss in learner.observe(stream.batch(task, index)).values()):
+    losses = calls.loss_values(learner, learner.observe(stream.batch(task, index)))
+    if not all(map(math.isfinite, losses.values())):
         raise _breach(learner, "a loss is not finite")
-
-
-def _end_task(learner: Learner, task: int) -> None:
-    if learner.setup.scenario != "task-free":
-        learner.end_task(task)
 
 
 def _resume(
@@ -143,9 +141,8 @@ def _resume(
     with use_engine(engine):
         learner = kind.restore(config, setup, stream.layout(TASKS - 2), _load(files[0]))
         _observe(learner, stream, TASKS - 2, stop)
-        _end_task(learner, TASKS - 2)
-        if learner.layout != (layout := stream.layout(TASKS - 1)):
-            learner.grow(layout)
+        calls.end_task(learner, TASKS - 2)
+        calls.grow(learner, stream.layout(TASKS - 1))
         for index in range(2):
             _observe(learner, stream, TASKS - 1, index)
     _save(learner.state_dict(), files[1])
@@ -168,10 +165,10 @@ def _check_growth(learner: Learner, stream: EasyStream, task: int) -> None:
     if layout == learner.layout:
         return
     if not old_classes:
-        learner.grow(layout)
+        calls.grow(learner, layout)
         return
     before, old_weights = _logits(learner, batch), list(learner.parameters())
-    learner.grow(layout)
+    calls.grow(learner, layout)
     after = _logits(learner, batch)
     if after.shape[1] != layout.classes:
         raise _breach(learner, f"it has {after.shape[1]} outputs for {layout.classes} classes")

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -75,9 +76,19 @@ def name_of(build: Any) -> str:
     if not name.isidentifier():  # two instances of one class may be very different networks
         with seeded(0, "naming"):
             network = Custom(build).create()
-        name = f"{type(network).__name__}-{hashlib.sha256(repr(network).encode()).hexdigest()[:6]}"
+        name = f"{type(network).__name__}-{_shape_digest(network)}"
     REGISTERED[name] = Custom(build)
     return name
+
+
+def _shape_digest(network: nn.Module) -> str:
+    """Of all that a checkpoint does not restore: the layers, and their plain attributes."""
+    attributes = [
+        {key: value for key, value in vars(part).items() if key[0] != "_" and key != "training"}
+        for part in network.modules()
+    ]
+    text = json.dumps(attributes, skipkeys=True, default=lambda value: type(value).__name__)
+    return hashlib.sha256(f"{network!r}{text}".encode()).hexdigest()[:6]
 
 
 def needed_by(model: ModelConfig) -> dict[str, Custom]:
