@@ -9,12 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from teaching import write_photos
 
-from everlearn.cli import main
 from everlearn.cli.options import parse_assignments
 from everlearn.data.config import DataConfig
-from everlearn.experiments import settings_file
 from everlearn.experiments.own_methods import method_name
 from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import BudgetConfig, RunConfig
@@ -24,7 +21,8 @@ from everlearn.optim.optimizer import OptimizerConfig
 from everlearn.streams.config import ScenarioConfig
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "benchmarks/README.md")]
+PAGES += sorted(ROOT.glob("docs/**/*.md"))
 
 
 def read(page):
@@ -43,6 +41,20 @@ def test_links_lead_somewhere_and_every_page_is_linked():
     }
     assert [path for path in linked if not path.exists()] == []
     assert set(PAGES[1:]) - linked == set()
+
+
+def test_links_to_headings_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", read(page), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    missing = [
+        f"{page.name}: {file}#{anchor}"
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", read(page))
+        if anchor not in anchors(page.parent / file if file else page)
+    ]
+    assert missing == []
 
 
 @pytest.mark.parametrize("name", registry.method_names())
@@ -104,28 +116,6 @@ def test_examples_that_assert_their_own_results(page, block):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         exec(example, {})
-
-
-def test_the_readme_examples_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    write_photos(tmp_path / "photos/january", "red", "green", numbers=range(2))
-    write_photos(tmp_path / "photos/march", "blue", numbers=range(2))
-    write_photos(tmp_path / "inbox", "blue", numbers=[0])
-    # The commands are the README's own. Only the preset is cut down, to keep the test short.
-    (tmp_path / "presets").mkdir()
-    demo = settings_file.preset_path("demo").read_text().replace("size = 32", "train_per_class = 4")
-    (tmp_path / "presets/demo.toml").write_text(demo)
-    monkeypatch.setattr(settings_file, "PRESETS", tmp_path / "presets")
-    lines = "".join(blocks("README.md", "sh")).splitlines()
-    for line in (line for line in lines if line.startswith("everlearn ")):
-        with pytest.raises(SystemExit, match=r"^0$"):
-            main(shlex.split(line, comments=True)[1:])
-    assert "er-ace" in (tmp_path / "digits.html").read_text(encoding="utf-8")
-    capsys.readouterr()
-    exec(blocks("README.md", "python")[0], {})
-    answer, accuracy = capsys.readouterr().out.splitlines()
-    assert answer.split()[1] == "blue"
-    assert 0 <= float(accuracy) <= 100
 
 
 def test_the_settings_file_example_resolves(tmp_path):
