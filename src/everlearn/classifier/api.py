@@ -275,7 +275,8 @@ class Classifier(Predicts):
                     f"merge takes classifiers, not a {type(other).__name__}. "
                     "For files, use merge(Classifier.load(path), ...)."
                 )
-        names = [str(each._path or f"model {n}") for n, each in enumerate((self, *others), 1)]
+        paths = [self._path, *(other._path for other in others)]
+        names = [str(path or f"model {number}") for number, path in enumerate(paths, 1)]
         self._change(lambda model: editing.merge(model, [other._model for other in others], names))
         return self
 
