@@ -145,6 +145,15 @@ def test_pages_and_animations(tmp_path, caplog):
     assert "b.gif is an animation" in caplog.text
 
 
+@pytest.mark.parametrize("kind", ["GIF", "TIFF"])
+def test_too_many_frames_are_refused_and_not_cut_off(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(clips.tiff, "MAX_PAGES", 2)
+    content = encoded(solid(10), kind, save_all=True, append_images=[solid(60), solid(110)])
+    [item] = find_images(write_files(tmp_path, {f"a.{kind}": content}), fps=10)
+    with pytest.raises(BadImage, match=f"a.{kind}: it is over the limit of 2"):
+        item.open()
+
+
 def test_only_frames_that_show_something_new_are_kept(tmp_path):
     noise = np.random.default_rng(0)
     scene = np.asarray(

@@ -174,6 +174,8 @@ def _clip(file: File, fps: float | None, warnings: list[str]) -> Clip | None:
         times = (
             [time for time, _ in _animation(file, 0)] if fps and name.endswith(_ANIMATIONS) else []
         )
+    except BadImage:
+        raise
     except Exception:  # decoding it as one picture will name the fault
         return None
     return Clip(file, "animation", _at_rate(file, times, fps)) if fps and len(times) > 1 else None
@@ -206,7 +208,9 @@ def _animation(file: File, start: int) -> _Frames:
     with file.open() as stream:
         image, milliseconds = formats.open_unread(stream), 0.0
         count = getattr(image, "n_frames", 1)
-        for index in range(min(count, tiff.MAX_PAGES) if count > 1 else 0):
+        if count > tiff.MAX_PAGES:
+            raise BadImage(f"it is over the limit of {tiff.MAX_PAGES:,} frames")
+        for index in range(count if count > 1 else 0):
             image.seek(index)
             check_size(image.width, image.height, video.MAX_PIXELS)
             image.load()
