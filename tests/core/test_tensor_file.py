@@ -58,6 +58,12 @@ def test_other_kinds_newer_versions_and_missing_files_are_refused(tmp_path):
         tensor_file.load(tmp_path / "typo", "model", 1)
 
 
+def test_a_header_past_the_formats_limit_is_named(tmp_path):
+    with pytest.raises(InputError, match="past a limit"):
+        tensor_file.save(tmp_path / "f", {}, {"names": "x" * 10**8}, "model", 1)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_write_that_fails_half_way_keeps_the_old_file(tmp_path, monkeypatch):
     path = save(tmp_path / "f")
     before = path.read_bytes()
