@@ -14,6 +14,7 @@ from everlearn.core.errors import InputError
 from everlearn.executors.base import LOST, Failure
 from everlearn.executors.local import LocalExecutor
 from everlearn.executors.resources import share
+from everlearn.experiments.stopping import StopRequest
 
 
 def test_a_worker_does_many_jobs_in_its_own_environment():
@@ -137,3 +138,11 @@ def test_a_dead_pipe_as_windows_reports_it_is_a_lost_worker(monkeypatch):
 def test_a_job_does_not_share_the_pipe_that_the_worker_is_blocked_on():
     with LocalExecutor([{}]) as executor:
         assert list(executor.map(lambda size: os.read(0, size), [1])) == [(0, b"")]
+
+
+def test_two_kinds_of_signal_at_once_both_wait_for_the_save():
+    with StopRequest() as request:
+        signal.raise_signal(signal.SIGINT)
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        signal.raise_signal(signal.SIGTERM)
+    assert request.signal == signal.SIGINT

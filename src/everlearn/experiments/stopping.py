@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class StopRequest:
-    """Inside the block, the first signal only sets `signal`; a second one acts at once."""
+    """Inside the block, a signal only sets `signal`; the same one again acts at once."""
 
     def __init__(self) -> None:
         self.signal: int | None = None
@@ -20,7 +20,8 @@ class StopRequest:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._restore()
+        for number in self._previous:
+            self._restore(number)
 
     def stop(self) -> None:
         if self.signal == signal.SIGTERM:
@@ -28,10 +29,9 @@ class StopRequest:
         raise KeyboardInterrupt
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        self.signal = number
-        self._restore()
+        # The other signal may be waiting for its handler too, so only this one's is put back.
+        self.signal = self.signal or number
+        self._restore(number)
 
-    def _restore(self) -> None:
-        while self._previous:
-            number, handler = self._previous.popitem()
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def _restore(self, number: int) -> None:
+        signal.signal(number, self._previous[number] or signal.SIG_DFL)
