@@ -66,3 +66,9 @@ def test_evaluation_by_hand():
     assert result.interval == pytest.approx((15.0, 85.0), abs=0.01)  # Wilson's, for 2 of 4
     assert result.needs_images == ["c", "a", "b"]
     assert [(each.label, each.confidence) for each in result.mistakes] == [("a", 0.9), ("c", 0.3)]
+
+
+def test_the_low_cosine_is_the_mean_of_the_lowest_4_percent():
+    calibration = CosineCalibration()
+    calibration.add_cosines(torch.tensor([0.1] + [0.3] * 9 + [0.9] * 90), worth=1e6)
+    assert float(calibration.low_cosine()) == pytest.approx((0.1 + 3 * 0.3) / 4, abs=1e-5)

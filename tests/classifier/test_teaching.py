@@ -245,3 +245,4 @@ def test_the_default_encoder_on_real_photos(real_data):
     paths = [path for some in tests for path in some]
     assert classifier.evaluate(paths, [path.parent.name for path in paths]).accuracy > 60
     assert classifier.predict(real_data / "image-formats/zPug_3.heic")[0].label is None
+    assert sum(each.label is None for each in classifier.predict(paths)) <= 2

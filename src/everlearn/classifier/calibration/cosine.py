@@ -10,6 +10,7 @@ _LEVELS = _STEP * torch.arange(-10, 71, dtype=torch.float64)
 # Two imagined images, which decide alone until there are real ones to hold out.
 _PRIOR_COSINES = 2 * (-0.5 * ((_LEVELS - 0.6) / 0.15) ** 2).softmax(0)
 _PRIOR_LIKENESS = 0.4
+_LOWEST_SHARE = 0.04
 _UNDER_ONE = 1 - 1e-6  # so that a threshold of 1 rejects every image
 
 
@@ -68,8 +69,11 @@ class CosineCalibration(nn.Module):
         """The share of images at each level."""
         return F.normalize(self.closeness + _PRIOR_COSINES, p=1, dim=0)
 
-    def mean_cosine(self) -> Tensor:
-        return (self.usual_cosines() @ _LEVELS).clamp(min=_STEP)
+    def low_cosine(self) -> Tensor:
+        """The mean of the lowest few, which unlike a quantile cannot jump with rounding."""
+        shares = self.usual_cosines()
+        lowest = (_LOWEST_SHARE - (shares.cumsum(0) - shares)).relu().minimum(shares)
+        return (lowest @ _LEVELS / _LOWEST_SHARE).clamp(min=_STEP)
 
 
 class Calibrator(nn.Module):

@@ -22,8 +22,8 @@ from everlearn.nn.closed_form.weighting import fit_views
 
 _LEVELS = 0.1 * torch.arange(-80, 51, dtype=torch.float64)
 _FEW_IMAGES = 4
-# Below this share of the usual cosine with its class, an image is of another kind altogether.
-_FOREIGN, _FOREIGN_BLUR = 0.6, 0.05
+# Below this share of the oddest taught images' cosine, an image is of another kind altogether.
+_FOREIGN, _FOREIGN_BLUR = 0.8, 0.05
 
 
 class ViewCalibration(nn.Module):
@@ -34,19 +34,19 @@ class ViewCalibration(nn.Module):
     slopes: Tensor
     offset: Tensor
     histogram: Tensor
-    usual_cosine: Tensor
+    low_cosine: Tensor
 
     def __init__(self, views: int) -> None:
         super().__init__()
         sizes = {"weights": views, "factors": views, "slopes": views + 1, "offset": 1}
-        for name, size in (sizes | {"histogram": len(_LEVELS), "usual_cosine": 1}).items():
+        for name, size in (sizes | {"histogram": len(_LEVELS), "low_cosine": 1}).items():
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
 
     @classmethod
     def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut], cosines: CosineCalibration) -> Self:
         fitted = cls(len(heads.widths))
         fitted.weights, fitted.factors = fit_views(heads, held_out)
-        fitted.usual_cosine = cosines.mean_cosine()[None]
+        fitted.low_cosine = cosines.low_cosine()[None]
         if held_out:
             signs = torch.cat([fitted.signs(each)[1] for each in held_out])
             shares = torch.cat([each.shares for each in held_out])
@@ -93,7 +93,7 @@ class ViewScorer(nn.Module):
     def __init__(self, heads: ViewHeads, calibration: ViewCalibration, summary_width: int) -> None:
         super().__init__()
         self.widths, self.summary_width = list(heads.widths.values()), summary_width
-        self.signs, self.usual_cosine = calibration.signs, float(calibration.usual_cosine)
+        self.signs, self.low_cosine = calibration.signs, float(calibration.low_cosine)
         pairs = zip(heads.widths, calibration.factors, strict=True)
         self.views = nn.ModuleList(SolvedView(heads[view], factor) for view, factor in pairs)
         # A cosine has a usual range in any field, so it decides until images can be held out.
@@ -135,7 +135,7 @@ class ViewScorer(nn.Module):
         typicality = (signs * self.slopes).sum(1) - self.offset
         ranked = share_below(typicality, self.levels, self.shares, self.blur)
         # Typicality levels off, so by itself it finds a dog no stranger than an odd flower.
-        related = ((cosines / self.usual_cosine - _FOREIGN) / _FOREIGN_BLUR).sigmoid()
+        related = ((cosines / self.low_cosine - _FOREIGN) / _FOREIGN_BLUR).sigmoid()
         return related * ranked + self.prior_share * self.prior.familiarity(cosines)
 
 
