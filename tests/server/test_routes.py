@@ -117,6 +117,7 @@ def test_odd_names_stay_text(empty, name, tmp_path):
         ("/predict", {"content": zipped({"a.png": png("red")})}, 400, "Only /learn takes a zip"),
         ("/explain", {"files": form("red")}, 400, "one image"),
         ("/hf", {"json": {"inputs": "photo.jpg"}}, 400, "base64"),
+        ("/hf", {"content": b'{"inputs": "photo.jpg"}'}, 400, "base64"),
         ("/hf", {"json": {"inputs": "", "parameters": {"top_k": 0}}}, 422, "top_k"),
         ("/learn", {"content": png("red")}, 400, "label=NAME"),
         ("/learn?label=%20", {"content": png("red")}, 422, "blank"),

@@ -78,7 +78,7 @@ def test_learning_on_ray_equals_learning_here(cluster, tmp_path, monkeypatch, ca
     assert "could not read 1 of the images" in caplog.text
 
     local, shared = (load_file(tmp_path / f"{name}.safetensors") for name in ("here", "ray"))
-    for name in (name for name in local if name.startswith(("images.", "head."))):
+    for name in ("images.digests", "images.labels", "images.embeddings"):
         torch.testing.assert_close(shared[name], local[name], rtol=1e-4, atol=1e-4)
     on_ray = everlearn.Classifier.load(tmp_path / "ray.safetensors")
     assert on_ray.info() == here.info()

@@ -58,10 +58,10 @@ def test_the_appendix_settings_reach_the_methods():
     assert rows("mufan-table1-mini-imagenet")["MuFAN"].spec.model.encoder == "ssdlite"
 
 
-def test_laptop_compares_29_methods_on_three_seeds():
+def test_laptop_compares_30_methods_on_three_seeds():
     runs = plan_sweep("laptop", {}).first_runs
     own = sorted({run.label for run in runs} & set(method_names()))
-    assert len(own) == 29
+    assert len(own) == 30
     assert sorted((run.label, run.spec.run.seed) for run in runs) == [
         (name, seed) for name in own for seed in range(3)
     ]

@@ -47,7 +47,8 @@ class Settings(BaseModel):
                 known = (f"{section}.{name}" for name in cls.model_fields)
                 raise unknown_name("setting", f"{section}.{key}", known)
         # TOML has no null, so the word "none" unsets a setting.
-        given = {key: None if value == "none" else value for key, value in values.items()}
+        given = dict(values)
+        given |= {key: None for key, v in values.items() if isinstance(v, str) and v == "none"}
         try:
             return cls.model_validate(given)
         except ValidationError as error:

@@ -31,6 +31,7 @@ from everlearn.core.progress import progress_bar
 from everlearn.core.seeding import generator
 from everlearn.core.state import pad_to
 from everlearn.data.sources import Item
+from everlearn.learner import calls
 from everlearn.learner.base import Learner, Setup
 from everlearn.nn.encoders.encoder import Encoder
 from everlearn.nn.weights import WeightsRecord
@@ -53,7 +54,7 @@ class TrainedModel(Model):
     def create(cls, spec: ModelSpec, device: torch.device) -> Self:
         if spec.classifier.fast:
             raise InputError(f"{spec.learner.name} has no fast mode. Use the method slda or ridge.")
-        learner = spec.learner(spec.method, _setup(spec)).to(device)
+        learner = calls.build(spec.learner, spec.method, _setup(spec)).to(device)
         encoder = _frozen_encoder(learner)
         sums = torch.zeros(0, encoder.channels[-1] if encoder else 0, dtype=torch.float64)
         counts = torch.zeros(0, dtype=torch.int64)
@@ -161,7 +162,7 @@ class TrainedModel(Model):
         if task is not None:
             self.learner.end_task(task)
         with torch.no_grad():
-            _require_finite([self.learner(new.images[:1].to(self.device))], step)
+            _require_finite(self.learner(new.images[:1].to(self.device)), step)
 
     def _grow(self, classes: int) -> int | None:
         """Make room for the classes, and return the number of this lesson's task, if any."""
@@ -169,14 +170,15 @@ class TrainedModel(Model):
         pad_to(self.sums, classes)
         layout = self.learner.layout
         if self.spec.scenario == "task-free":
-            self.learner.grow(Layout((classes,)))
+            calls.grow(self.learner, Layout((classes,)))
             return None
-        self.learner.grow(Layout((*layout.task_sizes, classes - layout.classes)))
+        calls.grow(self.learner, Layout((*layout.task_sizes, classes - layout.classes)))
         return layout.tasks
 
     def _observe(self, batch: Batch, step: int) -> None:
         with torch.enable_grad():
-            _require_finite(list(self.learner.observe(batch.to(self.device)).values()), step + 1)
+            losses = calls.loss_values(self.learner, self.learner.observe(batch.to(self.device)))
+        _require_finite(torch.tensor([*losses.values()]), step + 1)
 
     @torch.no_grad()
     def _count(self, images: Batch) -> None:
@@ -227,8 +229,8 @@ def _split(batch: Batch, size: int) -> Iterator[Batch]:
             yield batch[rows]
 
 
-def _require_finite(values: list[Tensor], step: int) -> None:
-    if not all(value.isfinite().all() for value in values):
+def _require_finite(values: Tensor, step: int) -> None:
+    if not values.isfinite().all():
         raise EverlearnError(
             f"Training diverged at step {step}, and nothing was learned. "
             "Start a model with a lower method.lr."

@@ -35,9 +35,10 @@ export function precisionPanel() {
   });
 
   function update() {
-    const { precision, confidence_threshold: threshold } = model.info;
+    const { precision, confidence_threshold: threshold, tuned_before_changes: stale } = model.info;
+    const meaning = stale ? " before the latest changes. Apply it again." : `: it answers from ${percent(threshold, 1)} confidence.`;
     setText(target, percent(wanted(), 1));
-    setText(state, precision ? `Set to ${percent(precision, 1)}: it answers from ${percent(threshold, 1)} confidence.` : "Not set.");
+    setText(state, precision ? `Set to ${percent(precision, 1)}${meaning}` : "Not set.");
     apply.hidden = !model.writable;
     clear.hidden = !model.writable || !precision;
     preview(`${model.status.revision} ${wanted()}`);
