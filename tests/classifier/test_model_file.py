@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from teaching import answers, pairs, photo, tiny, tiny_settings, write_weights
+from teaching import NARROW, answers, pairs, photo, tiny, tiny_settings, write_weights
 
 from everlearn import Classifier, EverlearnError, InputError
 from everlearn.classifier.journal import Journal
@@ -182,3 +182,25 @@ def test_stored_lessons_and_a_side_file_still_open(weights, tmp_path):
         "pink": 3,
         "green": 1,
     }
+
+
+@pytest.mark.parametrize("method", ["slda", "ridge", "ncm"])
+def test_a_shared_model_takes_a_frame_quickly_and_is_exact_after_a_flush(method, weights, tmp_path):
+    exact = tiny(weights, method, method__views=NARROW)
+    exact.learn(pairs("red", "green", "blue", numbers=range(70)))
+    exact.save(tmp_path / "model")
+    shared, before = Classifier.shared(tmp_path / "model"), answers(exact)
+    weights_before = shared.info()["views"]
+    for classifier in (exact, shared):
+        for colour in ("pink", "yellow"):
+            classifier.learn(photo(colour, 99), "red")
+
+    def distance(one, other):
+        return max(abs(one[key] - other[key]) for key in one if key[1])
+
+    assert shared.info()["views"] == weights_before != exact.info()["views"]
+    assert distance(answers(shared), answers(exact)) < distance(before, answers(exact))
+    shared.save(tmp_path / "copy")
+    shared.flush()
+    for each in (shared, Classifier.load(tmp_path / "copy")):
+        assert answers(each) == pytest.approx(answers(exact), abs=1e-5)

@@ -153,7 +153,7 @@ class Classifier(Predicts):
         """
         from everlearn.classifier.export.writer import export
 
-        model = self._model
+        model = self._model.settled()
         model.require_classes()
         export(model, _describe(model), user_path(path), resize)
 
@@ -218,8 +218,8 @@ class Classifier(Predicts):
             if opened.test:
                 warn(f"{len(opened.test):,} images of the test split are left for evaluate.")
         with self._writing() as model:
-            reader = Reader(strict, progress)
-            taught, learned = teach(model, items, reader, note, self._journal, ray)
+            reader, hurry = Reader(strict, progress), self._file is not None
+            taught, learned = teach(model, items, reader, note, self._journal, ray, hurry)
             self._commit(taught, is_lesson=taught.spec.data == model.spec.data)
         return learned
 
@@ -407,7 +407,7 @@ class Classifier(Predicts):
             yield self._model
 
     def _commit(self, model: Model, is_lesson: bool = False) -> None:
-        model = model.changed_from(self._model).ready()
+        model = (model if is_lesson else model.settled()).changed_from(self._model).ready()
         went_stale = model.threshold.stale and not self._model.threshold.stale
         if self._file is not None:
             in_side_file = is_lesson and not went_stale  # which holds no threshold

@@ -28,6 +28,7 @@ def teach(
     note: str | None = None,
     journal: Journal | None = None,
     ray: str | None = None,
+    hurry: bool = False,
 ) -> tuple[Model, Learned]:
     model = _with_white_level(model, items)
     offered = [((digest, item.label), item) for digest, item in reader.digests(items)]
@@ -45,6 +46,8 @@ def teach(
         raise InputError("None of the images could be read, so nothing was learned.")
 
     taught = model.taught(Index.of_lesson(_rows(model, usable, prepared), note), prepared)
+    if hurry:
+        taught = taught.hurried(model)
 
     new_classes = list(taught.index.classes[len(model.index.classes) :])
     warn_of_lookalikes(taught.index.classes, new_classes)

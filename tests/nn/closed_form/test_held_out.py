@@ -75,3 +75,22 @@ def test_bursts_are_found_in_a_class_too_large_to_compare_all_pairs():
     labels = torch.zeros(2100, dtype=torch.int64)
     groups = find_bursts(heads_of(Slda, points, labels, {"summary": 60}), points, labels, labels)
     assert 700 <= len(groups.unique()) <= 715  # halving the class may cut a few
+
+
+@pytest.mark.parametrize(("kind", "settings"), [(Slda, {}), (Ridge, {"features": 3})])
+def test_a_quick_solution_keeps_only_the_earlier_shrinkage(kind, settings):
+    labels = torch.arange(20) % 3
+    points = noise(20, 5) + labels[:, None]
+    earlier, later = (
+        heads_of(kind, points[:n], labels[:n], {"summary": 5}, **settings).first for n in (18, 20)
+    )
+    metric = earlier.solve().metric
+
+    def moment(head):
+        means = head.sums / head.counts[:, None]
+        scatter = head.products - means.T @ head.sums
+        return metric.scatter_share * scatter + metric.means_share * means.T @ means
+
+    later.solve_from(earlier, points[18:])
+    expected = (metric.matrix - moment(earlier) + moment(later)).inverse()
+    torch.testing.assert_close(later.solve().inverse, expected)

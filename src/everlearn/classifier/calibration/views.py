@@ -154,7 +154,7 @@ class SolvedView(nn.Module):
         self.register_buffer("weight", (factor * weight).float())
         self.register_buffer("bias", (factor * bias).float())
         self.register_buffer("means", solved.means.float())
-        self.register_buffer("precision", solved.metric.inverse.float())
+        self.register_buffer("precision", solved.inverse.float())
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return F.linear(self.head.features(embeddings), self.weight, self.bias)

@@ -104,6 +104,14 @@ class Model:
             _ = self.predictor
         return self
 
+    def hurried(self, earlier: "Model") -> Self:
+        """This model after a lesson, but quicker to get ready, at a small cost in exactness."""
+        return self
+
+    def settled(self) -> Self:
+        """This model, exact again."""
+        return self
+
     def updated(self, **fields: Any) -> Self:
         """With other names, settings or thresholds, none of which needs calibrating again."""
         return replace(self, **fields)

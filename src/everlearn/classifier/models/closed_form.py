@@ -30,6 +30,8 @@ from everlearn.nn.config import refuse_model_settings
 
 # Up to this many images, adding the embeddings up again is quick, and the file is spared the sums.
 _SUMS_STORED_ABOVE = 2000
+# A few images, each one in a hundred, hardly move the shrinkage and the calibration.
+_MOST_UNSETTLED, _IMAGES_FOR_EACH = 50, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,8 @@ class ClosedFormModel(Model):
     """A fixed-size model with several views keeps these instead, to weight the views."""
     fitted: CosineCalibration | ViewCalibration | None = None
     """The calibration, if it is known already."""
+    unsettled: int = 0
+    """How many images the shrinkage and the calibration have yet to follow."""
 
     @classmethod
     def create(cls, spec: ModelSpec, device: torch.device) -> Self:
@@ -92,6 +96,8 @@ class ClosedFormModel(Model):
         return replace(model, index=index, embeddings=embeddings, fitted=fitted)
 
     def state(self) -> State:
+        if self.unsettled:
+            return self.settled().state()
         tensors, metadata = super().state()
         tensors["images.embeddings"] = self.embeddings
         if self.spec.classifier.fixed_size or len(self.embeddings) > _SUMS_STORED_ABOVE:
@@ -136,6 +142,23 @@ class ClosedFormModel(Model):
             return replace(self, encoding=earlier.encoding)
         return self
 
+    def hurried(self, earlier: Model) -> Self:
+        before = cast(Self, earlier)
+        new = self.embeddings[len(before.embeddings) :]
+        unsettled = before.unsettled + len(new)
+        few = unsettled <= min(_MOST_UNSETTLED, len(self.embeddings) / _IMAGES_FOR_EACH)
+        if not len(new) or not few or self.index.classes != before.index.classes:
+            return self
+        for view, (head, columns) in zip(self.heads.widths, self.heads.split(new), strict=True):
+            head.solve_from(before.heads[view], columns)
+        return replace(self, fitted=before.calibration, unsettled=unsettled)
+
+    def settled(self) -> Self:
+        if not self.unsettled:
+            return self
+        # A copy of a head has its sums, and not its solution.
+        return replace(self, heads=copy.deepcopy(self.heads), fitted=None, unsettled=0)
+
     def prepare(
         self, items: Mapping[Key, Item], reader: Reader, journal: Journal | None, ray: str | None
     ) -> dict[Key, np.ndarray]:
@@ -179,7 +202,7 @@ class ClosedFormModel(Model):
         embeddings = self.embeddings[kept]
         heads.grow(len(index.classes))
         heads.add(embeddings, index.labels)
-        return replace(self, index=index, heads=heads, embeddings=embeddings, fitted=None)
+        return self._with(index, heads, embeddings)
 
     def narrowed(self, views: Sequence[str]) -> Self:
         """The model with only these of its views."""
@@ -253,6 +276,11 @@ class ClosedFormModel(Model):
     def _seed(self) -> int:
         return self.spec.classifier.seed
 
+    def _with(self, index: Index, heads: ViewHeads, embeddings: Tensor) -> Self:
+        return replace(
+            self, index=index, heads=heads, embeddings=embeddings, fitted=None, unsettled=0
+        )
+
     def _added(self, index: Index, embeddings: Tensor) -> Self:
         """`embeddings` belong to the rows that `index` has after this model's own."""
         new, heads = slice(len(self.index.rows), None), copy.deepcopy(self.heads)
@@ -261,7 +289,7 @@ class ClosedFormModel(Model):
         heads.add(embeddings, labels)
         if not self.spec.classifier.fixed_size:
             embeddings = torch.cat([self.embeddings, embeddings])
-            return replace(self, index=index, heads=heads, embeddings=embeddings, fitted=None)
+            return self._with(index, heads, embeddings)
         model = replace(self, index=Index(index.classes), heads=heads, fitted=None)
         ranks = ranks_of([row.digest for row in index.rows])
         if (

@@ -74,7 +74,7 @@ def _whitened(model: ClosedFormModel, embeddings: Tensor) -> Tensor:
         features = head.features(columns)
         features = features - features.mean(0)
         if model.index.classes:
-            features = features @ torch.linalg.cholesky(head.solve().metric.inverse).float()
+            features = features @ torch.linalg.cholesky(head.solve().inverse).float()
         parts.append(F.normalize(features, dim=1) * weight**0.5)
     return torch.cat(parts, 1)
 

@@ -1,7 +1,6 @@
 """A linear classifier that depends on its data only through sums."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -26,10 +25,6 @@ class Metric:
     scatter_share: float
     means_share: float = 0.0
 
-    @cached_property
-    def inverse(self) -> Tensor:
-        return torch.cholesky_inverse(torch.linalg.cholesky(self.matrix))
-
 
 @dataclass(frozen=True)
 class Solution:
@@ -38,6 +33,7 @@ class Solution:
     counts: Tensor
     means: Tensor
     metric: Metric
+    inverse: Tensor
     duals: Tensor
     """The means times the metric's inverse."""
     noise: Tensor
@@ -101,12 +97,38 @@ class SolvedHead(nn.Module):
             means = sums / counts[:, None]
             scatter = torch.addmm(self.products, means.T, sums, alpha=-1)
             metric = self.metric(counts, means, scatter)
+            inverse = torch.cholesky_inverse(torch.linalg.cholesky(metric.matrix))
             freedom = float(counts.sum()) - len(counts)
             # The inverse is symmetric, and its transpose is the one laid out like the scatter.
-            total = metric.inverse.T.flatten() @ scatter.flatten()
+            total = inverse.T.flatten() @ scatter.flatten()
             noise = total / freedom if freedom else total.new_tensor(len(scatter))
-            self._derived = Solution(counts, means, metric, means @ metric.inverse, noise)
+            self._derived = Solution(counts, means, metric, inverse, means @ inverse, noise)
         return self._derived
+
+    def solve_from(self, earlier: Self, embeddings: Tensor) -> None:
+        """Solve quickly, by Woodbury's identity, keeping the shrinkage of an earlier head.
+
+        That head must lack only these embeddings, and every class must have images in both.
+        """
+        old, counts = earlier.solve(), self.counts.double()
+        means, moved = self.sums / counts[:, None], counts != old.counts
+        scatter_share, means_share = old.metric.scatter_share, old.metric.means_share
+        # The metric changes by the sum of sign × vector × vectorᵀ.
+        vectors = torch.cat([self.features(embeddings.double()), old.means[moved], means[moved]])
+        signs = torch.cat(
+            [
+                counts.new_full([len(embeddings)], scatter_share),
+                scatter_share * old.counts[moved] - means_share,
+                means_share - scatter_share * counts[moved],
+            ]
+        )
+        duals = vectors @ old.inverse
+        signed = signs[:, None] * duals
+        core = torch.linalg.solve(torch.eye(len(signs)) + signed @ vectors.T, signed)
+        inverse = torch.addmm(old.inverse, duals.T, core, alpha=-1)
+        self._derived = replace(
+            old, counts=counts, means=means, inverse=inverse, duals=means @ inverse
+        )
 
     def solution(self) -> tuple[Tensor, Tensor]:
         """The weight and the bias of every class."""

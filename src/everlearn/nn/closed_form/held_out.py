@@ -35,7 +35,7 @@ def leave_out(head: SolvedHead, embeddings: Tensor, labels: Tensor) -> tuple[Ten
     residuals = features - own
     # All that changes lies in the span of a group's residuals and its class's mean.
     basis = torch.cat([residuals, own], 1)
-    duals = torch.cat([residuals @ solved.metric.inverse, solved.duals[labels, None]], 1)
+    duals = torch.cat([residuals @ solved.inverse, solved.duals[labels, None]], 1)
     gram, with_means = duals @ basis.mT, duals @ solved.means.T
 
     left = solved.counts[labels] - size

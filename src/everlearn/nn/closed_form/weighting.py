@@ -66,6 +66,8 @@ def _minimise(scores: Tensor, labels: Tensor, balance: Tensor, prior: Tensor) ->
         slope = balance @ expected - target - prior / strengths + 0.99 / strengths.sum()
         deviations = (scores - expected[..., None]) * (balance[:, None, None] * chances).sqrt()
         curvature = (deviations @ deviations.mT).sum(0) + (prior / strengths**2).diag()
+        # The concave term's own curvature, cut down so that the whole stays positive.
+        curvature -= 0.99 / (strengths**2 / prior).sum()
         step = torch.linalg.solve(curvature, slope)
         step /= max(1.0, float((step / strengths).max()) / 0.9)  # stay positive
         while loss(strengths - step) > loss(strengths) + 1e-9:
