@@ -1,9 +1,8 @@
 import errno
-import os
 import pickle
-from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,7 +58,7 @@ def test_other_kinds_newer_versions_and_missing_files_are_refused(tmp_path):
 
 
 def test_a_header_past_the_formats_limit_is_named(tmp_path):
-    with pytest.raises(InputError, match="past a limit"):
+    with pytest.raises(InputError, match="past the limit of 100 MB"):
         tensor_file.save(tmp_path / "f", {}, {"names": "x" * 10**8}, "model", 1)
     assert not list(tmp_path.iterdir())
 
@@ -68,13 +67,26 @@ def test_a_write_that_fails_half_way_keeps_the_old_file(tmp_path, monkeypatch):
     path = save(tmp_path / "f")
     before = path.read_bytes()
 
-    def half(scratch, data):
-        with scratch.open("wb") as file:
-            file.write(data[:50])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    def half(tensor):
+        if any(tmp_path.glob(".*.partial")):  # the header is written, and the tensors are not
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return as_bytes(tensor)
 
-    monkeypatch.setattr(Path, "write_bytes", half)
+    as_bytes = tensor_file._bytes
+    monkeypatch.setattr(tensor_file, "_bytes", half)
     with pytest.raises(EverlearnError, match="No space left"):
         save(path, version=2)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_library_reads_every_type_and_shape_back(tmp_path):
+    whole = torch.arange(6).view(2, 3)
+    tensors = {str(kind): whole.to(kind) for kind in tensor_file._TYPES}
+    tensors |= {"scalar": torch.tensor(1.5), "empty": torch.zeros(0, 3), "ひ": whole.T}
+    tensors |= {"whole": whole, "part": whole[1], "column": whole[:1, 1]}
+    tensor_file.save(tmp_path / "file", tensors, {}, "test", 1)
+    found = safetensors.torch.load_file(tmp_path / "file")
+    assert {name: (t.dtype, t.tolist()) for name, t in found.items()} == {
+        name: (t.dtype, t.tolist()) for name, t in tensors.items()
+    }
