@@ -2,10 +2,13 @@ import math
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from everlearn.classifier.calibration.cosine import Calibrator, CosineCalibration, prototypes_of
+from everlearn.classifier.calibration.views import ViewCalibration
 from everlearn.classifier.results import Confusion, Guess, Prediction
 from everlearn.classifier.upkeep.evaluation import Answers, summarise
+from everlearn.methods.slda import Slda
 
 
 def fitted(logits, labels):
@@ -72,3 +75,15 @@ def test_the_low_cosine_is_the_mean_of_the_lowest_4_percent():
     calibration = CosineCalibration()
     calibration.add_cosines(torch.tensor([0.1] + [0.3] * 9 + [0.9] * 90), worth=1e6)
     assert float(calibration.low_cosine()) == pytest.approx((0.1 + 3 * 0.3) / 4, abs=1e-5)
+
+
+def test_a_small_varied_class_sets_the_low_cosine_among_large_tight_ones():
+    draws, labels = torch.Generator().manual_seed(0), torch.tensor([0] * 400 + [1] * 6)
+    spread = torch.tensor([0.02, 0.2])[labels, None]
+    points = F.normalize(F.one_hot(labels, 32) + spread * torch.randn(406, 32, generator=draws))
+    heads = Slda.build_heads(Slda.Config(), {"summary": 32}, seed=0)
+    heads.grow(2)
+    heads.add(points, labels)
+    held_out = list(heads.held_out(points, labels, torch.arange(406)))
+    varied = F.cosine_similarity(points[400:], points[400:].sum(0) - points[400:])
+    assert float(ViewCalibration.fit(heads, held_out, points).low_cosine) < varied.mean()

@@ -185,7 +185,11 @@ def test_stored_lessons_and_a_side_file_still_open(weights, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["slda", "ridge", "ncm"])
-def test_a_shared_model_takes_a_frame_quickly_and_is_exact_after_a_flush(method, weights, tmp_path):
+def test_a_shared_model_takes_a_frame_quickly_and_is_exact_after_a_flush(
+    method, weights, tmp_path, monkeypatch
+):
+    if method == "ncm":  # each lesson is then a full write, which leaves no side file to fold in
+        monkeypatch.setattr("everlearn.classifier.model_file._MOST_SIDE_FILES", 0)
     exact = tiny(weights, method, method__views=NARROW)
     exact.learn(pairs("red", "green", "blue", numbers=range(70)))
     exact.save(tmp_path / "model")

@@ -137,7 +137,8 @@ class Classifier(Predicts):
 
     def flush(self) -> None:
         """Fold a shared classifier's recent lessons into its file, so that a copy is whole."""
-        if self._file is not None and self._file.has_side_files:
+        unsettled = self._model.settled() is not self._model
+        if self._file is not None and (self._file.has_side_files or unsettled):
             self._change(lambda model: model)
 
     def save(self, path: PathLike) -> None:

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from everlearn.nn.closed_form.head import SolvedHead
+from everlearn.nn.closed_form.views import HeldOut
+
 _SCALES = 2 ** torch.arange(-24, 12.1, 0.5, dtype=torch.float64)
 _STEP = 0.02
 _LEVELS = _STEP * torch.arange(-10, 71, dtype=torch.float64)
@@ -45,8 +48,8 @@ class CosineCalibration(nn.Module):
         others = (plain.sum(1) - true) / (running.sum(1) - 1)
         self.scores += worth * torch.stack([torch.ones_like(true), true, others]).sum(1)
 
-    def add_cosines(self, cosines: Tensor, worth: float = 1) -> None:
-        self.closeness += worth * nearness(cosines, _LEVELS).sum(0)
+    def add_cosines(self, cosines: Tensor, worth: Tensor | float = 1) -> None:
+        self.closeness += (worth * nearness(cosines, _LEVELS).T).sum(1)
 
     def absorb(self, other: "CosineCalibration") -> None:
         for mine, theirs in zip(self.buffers(), other.buffers(), strict=True):
@@ -130,3 +133,13 @@ def prototypes_of(sums: Tensor, counts: Tensor, likeness: Tensor | None = None) 
     likeness = likeness_of(sums, counts) if likeness is None else likeness
     stretch = (1 + (1 - likeness) / (likeness * counts.clamp(min=1))).sqrt()
     return F.normalize(sums, dim=1) * stretch[:, None]
+
+
+def held_out_cosines(head: SolvedHead, held_out: HeldOut, summaries: Tensor) -> Tensor:
+    """Each image's cosine with its best class, whose mean lacks the image's group."""
+    own, size = summaries[held_out.rows].double(), held_out.group_size
+    sums, best = head.sums[:, : own.shape[1]], held_out.scores[:, 0].argmax(1)
+    inside = best == held_out.labels
+    groups = own.unflatten(0, (-1, size)).sum(1).repeat_interleave(size, 0)
+    left = sums[best] - inside[:, None] * groups, head.counts[best] - inside * size
+    return (own * prototypes_of(*left, likeness_of(sums, head.counts))).sum(1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from everlearn.classifier.calibration.cosine import (
     Calibrator,
     CosineCalibration,
-    likeness_of,
+    held_out_cosines,
     prototypes_of,
 )
 from everlearn.classifier.calibration.views import SolvedView
@@ -17,23 +17,14 @@ from everlearn.nn.closed_form.views import HeldOut, ViewHeads
 from everlearn.nn.closed_form.weighting import scores_of_means
 
 
-def fit_cosines(
+def fit_single(
     head: SolvedHead, held_out: Sequence[HeldOut], summaries: Tensor
 ) -> CosineCalibration:
     calibration = CosineCalibration()
     for each in held_out:
+        calibration.add_scores(each.scores[:, 0], each.labels, 1 / each.group_size)
         calibration.add_cosines(held_out_cosines(head, each, summaries), 1 / each.group_size)
     return calibration
-
-
-def held_out_cosines(head: SolvedHead, held_out: HeldOut, summaries: Tensor) -> Tensor:
-    """Each image's cosine with its best class, whose mean lacks the image's group."""
-    own, size = summaries[held_out.rows].double(), held_out.group_size
-    sums, best = head.sums[:, : own.shape[1]], held_out.scores[:, 0].argmax(1)
-    inside = best == held_out.labels
-    groups = own.unflatten(0, (-1, size)).sum(1).repeat_interleave(size, 0)
-    left = sums[best] - inside[:, None] * groups, head.counts[best] - inside * size
-    return (own * prototypes_of(*left, likeness_of(sums, head.counts))).sum(1)
 
 
 class SingleScorer(nn.Module):

@@ -11,6 +11,7 @@ from everlearn.classifier.calibration.cosine import (
     Calibrator,
     CosineCalibration,
     cosine_with_best,
+    held_out_cosines,
     nearness,
     prototypes_of,
     share_below,
@@ -18,7 +19,7 @@ from everlearn.classifier.calibration.cosine import (
 from everlearn.nn.closed_form.head import SolvedHead
 from everlearn.nn.closed_form.held_out import noise_factor
 from everlearn.nn.closed_form.views import HeldOut, ViewHeads
-from everlearn.nn.closed_form.weighting import fit_views
+from everlearn.nn.closed_form.weighting import balanced, fit_views
 
 _LEVELS = 0.1 * torch.arange(-80, 51, dtype=torch.float64)
 _FEW_IMAGES = 4
@@ -43,14 +44,20 @@ class ViewCalibration(nn.Module):
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
 
     @classmethod
-    def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut], cosines: CosineCalibration) -> Self:
+    def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut], summaries: Tensor) -> Self:
         fitted = cls(len(heads.widths))
         fitted.weights, fitted.factors = fit_views(heads, held_out)
-        fitted.low_cosine = cosines.low_cosine()[None]
+        closeness = CosineCalibration()
         if held_out:
             signs = torch.cat([fitted.signs(each)[1] for each in held_out])
             shares = torch.cat([each.shares for each in held_out])
             fitted._fit_typicality(signs, shares)
+            # Balanced, or large classes of like images would set the bar for a small varied one.
+            closeness.add_cosines(
+                torch.cat([held_out_cosines(heads.first, each, summaries) for each in held_out]),
+                balanced(shares, torch.cat([each.labels for each in held_out])),
+            )
+        fitted.low_cosine = closeness.low_cosine()[None]
         return fitted
 
     @property

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn.classifier.calibration.cosine import CosineCalibration
-from everlearn.classifier.calibration.single import SingleScorer, fit_cosines, held_out_cosines
+from everlearn.classifier.calibration.cosine import CosineCalibration, held_out_cosines
+from everlearn.classifier.calibration.single import SingleScorer, fit_single
 from everlearn.classifier.calibration.views import ViewCalibration, ViewScorer
 from everlearn.classifier.embedding import Encoding
 from everlearn.classifier.index import Index, Key, Row, ranks_of
@@ -305,12 +305,10 @@ class ClosedFormModel(Model):
         """Ranks choose the images to hold out, so order plays no part."""
         groups = find_bursts(self.heads, embeddings, labels, ranks, ranks.argsort()[:HELD_OUT])
         held_out: list[HeldOut] = list(self.heads.held_out(embeddings, labels, groups))
-        single = fit_cosines(self.heads.first, held_out, embeddings[:, : self.summary_width])
+        summaries = embeddings[:, : self.summary_width]
         if self.has_views:
-            return ViewCalibration.fit(self.heads, held_out, single)
-        for each in held_out:
-            single.add_scores(each.scores[:, 0], each.labels, 1 / each.group_size)
-        return single
+            return ViewCalibration.fit(self.heads, held_out, summaries)
+        return fit_single(self.heads.first, held_out, summaries)
 
     def _absorbing(self, other: Any) -> CosineCalibration:
         calibration = cast(CosineCalibration, copy.deepcopy(self.calibration))

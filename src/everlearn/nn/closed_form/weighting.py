@@ -24,11 +24,16 @@ def fit_views(heads: ViewHeads, held_out: Sequence[HeldOut]) -> tuple[Tensor, Te
     else:  # each class is one image or one burst, so the taught means must serve
         scores = scores_of_means(heads)
         labels, shares = torch.arange(len(scores)), scores.new_ones(len(scores))
-    balance = shares / labels.bincount(shares)[labels]  # every class counts the same
-    balance *= shares.sum() / balance.sum()
+    balance = balanced(shares, labels)
     spread = (balance @ scores.square().mean(2) / balance.sum()).sqrt().clamp(min=1e-9)
     strengths = _minimise(scores / spread[:, None], labels, balance, prior)
     return strengths / strengths.sum(), strengths / spread
+
+
+def balanced(shares: Tensor, labels: Tensor) -> Tensor:
+    """The same total, with every class counting equally."""
+    weights = shares / labels.bincount(shares)[labels]
+    return weights * shares.sum() / weights.sum()
 
 
 def scores_of_means(heads: ViewHeads) -> Tensor:
