@@ -21,7 +21,7 @@ class Regression(SolvedHead):
     def __init__(self, config: Any, width: int, seed: int, view: str = "summary") -> None:
         # The state grows with the square of the features, so only one view gets random ones.
         features = config.features if view == "summary" else 0
-        super().__init__(config, width + features, seed)
+        super().__init__(config, width + features, seed, view)
         draws = torch.randn(width, features, generator=generator(seed, "projection"))
         self.register_buffer("projection", draws)
 

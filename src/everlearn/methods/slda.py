@@ -15,7 +15,9 @@ class Discriminant(SolvedHead):
         freedom = float(counts.sum()) - len(counts)
         # One imagined deviation keeps the variance positive when there are no real ones.
         variance = (scatter.trace() + 0.5 * means.square().sum(1).mean()) / (freedom + 1) / width
-        shrinkage = (self.config.shrinkage or width / (width + freedom)) if freedom else 1
+        # On validation images, the other views did better with less shrinkage.
+        adaptive = (width / (width + freedom)) ** (1 if self.view == "summary" else 2)
+        shrinkage = (self.config.shrinkage or adaptive) if freedom else 1
         share = (1 - shrinkage) / max(freedom, 1)
         covariance = share * scatter
         covariance.diagonal().add_(shrinkage * variance)

@@ -49,7 +49,7 @@ class SolvedHead(nn.Module):
 
     def __init__(self, config: Any, width: int, seed: int, view: str = "summary") -> None:
         super().__init__()
-        self.config = config
+        self.config, self.view = config, view
         self.register_buffer("counts", torch.zeros(0, dtype=torch.int64))
         self.register_buffer("sums", torch.zeros(0, width, dtype=torch.float64))
         self.register_buffer("products", torch.zeros(width, width, dtype=torch.float64))
