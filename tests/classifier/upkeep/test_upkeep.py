@@ -161,7 +161,7 @@ def test_the_commands(classifier, everlearn):
     assert worst["id"] in everlearn("audit", "shop")[1]
     assert worst["path"] in everlearn("evaluate", "shop", "--mistakes")[1]
     assert "Moved 1 image to rose" in everlearn("relabel", "shop", worst["id"], "--to", "rose")[1]
-    assert "none" in everlearn("forget", "shop", "--class", "rose", "--dry-run")[1]
+    assert "no images left: rose" in everlearn("forget", "shop", "--class", "rose", "--dry-run")[2]
     assert "are gone: rose" in everlearn("undo", "shop")[2]
     assert "Stored a threshold" in everlearn("tune", "shop", "--precision", "0.9")[1]
     assert "precision of 90%" in everlearn("info", "shop")[1]

@@ -4,7 +4,7 @@ import torch
 from everlearn.methods.ridge import Ridge
 from everlearn.methods.slda import Slda
 from everlearn.nn.closed_form.bursts import find_bursts
-from everlearn.nn.closed_form.weighting import fit_views
+from everlearn.nn.closed_form.weighting import Fusion, fit_views
 
 
 def heads_of(kind, points, labels, widths, **settings):
@@ -57,6 +57,36 @@ def test_the_weight_goes_to_the_view_that_tells_the_classes_apart():
     weights, _ = fit_views(heads, list(heads.held_out(points, labels, torch.arange(120))))
     assert weights[1] > 0.85
     assert float(weights.sum()) == pytest.approx(1)
+
+
+def test_the_angular_score_is_the_distance_travelled_toward_a_class_from_the_centre():
+    centre, means = torch.tensor([5.0, 7]), torch.tensor([[3.0, 4], [-3, 0], [0, -4]])
+    heads = heads_of(Slda, centre + means, torch.arange(3), {"summary": 2})
+    unit = heads.first.solve().inverse[0, 0].sqrt()  # with one image a class, a sphere
+    angular_only = Fusion.of(heads, torch.tensor([[0.0], [1]]))
+    logits = angular_only(heads(centre + torch.tensor([[2.0, 1]])))
+    assert (logits[0] / unit).tolist() == pytest.approx([(6 + 4) / 5, -2, -1])
+
+
+def accuracies(points, labels):
+    """Of the head alone and of the fitted fusion, on the half that is not taught."""
+    (taught, new), (known, truth) = points.chunk(2), labels.chunk(2)
+    heads = heads_of(Slda, taught, known, {"summary": points.shape[1]})
+    _, factors = fit_views(heads, list(heads.held_out(taught, known, torch.arange(len(known)))))
+    found = heads(new)[:, 0], Fusion.of(heads, factors)(heads(new))
+    return [float((logits.argmax(1) == truth).double().mean()) for logits in found]
+
+
+def test_angles_help_with_faint_images_and_do_not_harm_classes_on_a_line():
+    labels = torch.arange(2000) % 40
+    means = noise(40, 50) * torch.linspace(0.5, 3, 40)[:, None]
+    clearness = torch.linspace(0.3, 1.7, 25).repeat_interleave(40).repeat(2)[:, None]
+    plain, fused = accuracies(clearness * means[labels] + noise(2000, 50), labels)
+    assert fused > plain + 0.05
+
+    labels = torch.arange(2000) % 5
+    plain, fused = accuracies(noise(1, 50) * labels[:, None] + noise(2000, 50), labels)
+    assert min(plain, fused) > 0.98
 
 
 def test_a_chain_of_near_images_is_one_burst_within_its_class_only():

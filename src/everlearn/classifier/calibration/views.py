@@ -1,7 +1,7 @@
 """The calibration of several views: their weights, and familiarity from all of them."""
 
 from collections.abc import Sequence
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,7 @@ from everlearn.classifier.calibration.cosine import (
 from everlearn.nn.closed_form.head import SolvedHead
 from everlearn.nn.closed_form.held_out import noise_factor
 from everlearn.nn.closed_form.views import HeldOut, ViewHeads
-from everlearn.nn.closed_form.weighting import balanced, fit_views
+from everlearn.nn.closed_form.weighting import Fusion, balanced, fit_views
 
 _LEVELS = 0.1 * torch.arange(-80, 51, dtype=torch.float64)
 _FEW_IMAGES = 4
@@ -39,7 +39,12 @@ class ViewCalibration(nn.Module):
 
     def __init__(self, views: int) -> None:
         super().__init__()
-        sizes = {"weights": views, "factors": views, "slopes": views + 1, "offset": 1}
+        sizes: dict[str, Any] = {
+            "weights": views,
+            "factors": (2, views),
+            "slopes": views + 1,
+            "offset": 1,
+        }
         for name, size in (sizes | {"histogram": len(_LEVELS), "low_cosine": 1}).items():
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
 
@@ -49,7 +54,8 @@ class ViewCalibration(nn.Module):
         fitted.weights, fitted.factors = fit_views(heads, held_out)
         closeness = CosineCalibration()
         if held_out:
-            signs = torch.cat([fitted.signs(each)[1] for each in held_out])
+            fusion = Fusion.of(heads, fitted.factors)
+            signs = torch.cat([_signs_of(each, fusion(each.scores)) for each in held_out])
             shares = torch.cat([each.shares for each in held_out])
             fitted._fit_typicality(signs, shares)
             # Balanced, or large classes of like images would set the bar for a small varied one.
@@ -64,13 +70,6 @@ class ViewCalibration(nn.Module):
     def blur(self) -> float:
         """Few held-out images say little about how far the odd ones stray."""
         return 0.1 + 1 / (1 + float(self.histogram.sum())) ** 0.5
-
-    def signs(self, held_out: HeldOut) -> tuple[Tensor, Tensor]:
-        """The logits, and what typicality is made from."""
-        logits = self.factors @ held_out.scores
-        best, label = logits.max(1)
-        distances = held_out.distances[torch.arange(len(label)), :, label]
-        return logits, _signs(best, distances)
 
     def _fit_typicality(self, signs: Tensor, shares: Tensor) -> None:
         """The standardised best logit, less the standardised weighted sum of log distances."""
@@ -100,9 +99,10 @@ class ViewScorer(nn.Module):
     def __init__(self, heads: ViewHeads, calibration: ViewCalibration, summary_width: int) -> None:
         super().__init__()
         self.widths, self.summary_width = list(heads.widths.values()), summary_width
-        self.signs, self.low_cosine = calibration.signs, float(calibration.low_cosine)
-        pairs = zip(heads.widths, calibration.factors, strict=True)
-        self.views = nn.ModuleList(SolvedView(heads[view], factor) for view, factor in pairs)
+        self.low_cosine = float(calibration.low_cosine)
+        self.fusion = Fusion.of(heads, calibration.factors)
+        each = zip(heads.widths, *self.fusion, strict=True)
+        self.views = nn.ModuleList(SolvedView(heads[view], *affine) for view, *affine in each)
         # A cosine has a usual range in any field, so it decides until images can be held out.
         self.prior_share = 1 / (1 + (float(calibration.histogram.sum()) / _FEW_IMAGES) ** 2)
         shares = (1 - self.prior_share) * F.normalize(calibration.histogram, p=1, dim=0)
@@ -135,8 +135,8 @@ class ViewScorer(nn.Module):
 
     def judge(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and familiarity of held-out images."""
-        logits, signs = self.signs(held_out)
-        return logits, self._familiarity(signs, cosines)
+        logits = self.fusion(held_out.scores)
+        return logits, self._familiarity(_signs_of(held_out, logits), cosines)
 
     def _familiarity(self, signs: Tensor, cosines: Tensor) -> Tensor:
         typicality = (signs * self.slopes).sum(1) - self.offset
@@ -147,19 +147,19 @@ class ViewScorer(nn.Module):
 
 
 class SolvedView(nn.Module):
-    """One head in float32, with its scores multiplied by `factor`."""
+    """One head in float32, with each class's score scaled and shifted."""
 
     weight: Tensor
     bias: Tensor
     means: Tensor
     precision: Tensor
 
-    def __init__(self, head: SolvedHead, factor: Tensor | float) -> None:
+    def __init__(self, head: SolvedHead, scale: Tensor | float, shift: Tensor | float = 0) -> None:
         super().__init__()
         self.head, solved = head, head.solve()
         weight, bias = head.solution()
-        self.register_buffer("weight", (factor * weight).float())
-        self.register_buffer("bias", (factor * bias).float())
+        self.register_buffer("weight", (scale * weight.T).T.contiguous().float())
+        self.register_buffer("bias", (scale * bias + shift).float())
         self.register_buffer("means", solved.means.float())
         self.register_buffer("precision", solved.inverse.float())
 
@@ -171,6 +171,12 @@ class SolvedView(nn.Module):
         return (residuals @ self.precision * residuals).sum(1)
 
 
+def _signs_of(held_out: HeldOut, logits: Tensor) -> Tensor:
+    best, label = logits.max(1)
+    return _signs(best, held_out.distances[torch.arange(len(label)), :, label])
+
+
 def _signs(best: Tensor, distances: Tensor) -> Tensor:
+    """What typicality is made from."""
     # The metric makes a usual squared distance some hundreds, so 1 only keeps 0 finite.
     return torch.cat([best[:, None], (distances.relu() + 1).log()], 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from everlearn.nn.closed_form.bursts import HELD_OUT, find_bursts
 from everlearn.nn.closed_form.views import HeldOut, ViewHeads
-from everlearn.nn.closed_form.weighting import fit_views
+from everlearn.nn.closed_form.weighting import Fusion, fit_views
 
 
 class Sample(nn.Module):
@@ -47,7 +47,7 @@ class WeightedHeads(nn.Module):
     def __init__(self, heads: ViewHeads) -> None:
         super().__init__()
         self.heads, self.sample = heads, Sample(sum(heads.widths.values()))
-        self._derived: Tensor | None = None
+        self._derived: Fusion | None = None
 
     def grow(self, classes: int) -> None:
         self.heads.grow(classes)
@@ -60,9 +60,14 @@ class WeightedHeads(nn.Module):
         self._derived = None
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        if self._derived is None:
-            self._derived = fit_views(self.heads, self.sample.held_out(self.heads))[1]
-        return (self.heads(embeddings) * self._derived[:, None]).sum(1)
+        scores, seen = self.heads(embeddings), self.heads.first.counts > 0
+        logits = scores.sum(1)  # right for the classes without images
+        if seen.any():
+            if self._derived is None:
+                _, factors = fit_views(self.heads, self.sample.held_out(self.heads))
+                self._derived = Fusion.of(self.heads, factors)
+            logits[:, seen] = self._derived(scores[..., seen])
+        return logits
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         return self

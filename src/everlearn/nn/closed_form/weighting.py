@@ -1,6 +1,12 @@
-"""How much each view counts, fitted by cross-entropy on held-out images."""
+"""How much each view counts, fitted by cross-entropy on held-out images.
+
+A view gives two scores. The plain one is its head's. The angular one asks only whether the image
+lies in the direction of a class, seen from the centre of the class means. That suits unclear
+images, which fall short of their class, and fails for classes on one line, so each gets a weight.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -11,12 +17,28 @@ _RIVALS = 32
 _MOST_STEPS = 200
 
 
+class Fusion(NamedTuple):
+    """Logits from the views' centred scores. Each part is (view, class that has images)."""
+
+    scale: Tensor
+    shift: Tensor
+
+    @classmethod
+    def of(cls, heads: ViewHeads, factors: Tensor) -> Self:
+        """`factors` are (plain or angular, view)."""
+        (plain, angular), (centre, radii) = factors[..., None], _centre_and_radii(heads)
+        return cls(plain + angular / radii, -angular * centre / radii)
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        return (scores * self.scale + self.shift).sum(1)
+
+
 def fit_views(heads: ViewHeads, held_out: Sequence[HeldOut]) -> tuple[Tensor, Tensor]:
-    """The views' weights, which sum to 1, and the factors that turn their scores into logits."""
+    """The views' weights, which sum to 1, and the factors of their `Fusion`."""
     prior = torch.tensor([2.0 if view == "summary" else 1.0 for view in heads.widths]).double()
     prior /= prior.sum()
     if (heads.first.counts > 0).sum() < 2:
-        return prior, torch.ones_like(prior)
+        return prior, torch.stack([torch.ones_like(prior), torch.zeros_like(prior)])
     if held_out:
         scores = torch.cat([each.scores for each in held_out])
         labels = torch.cat([each.labels for each in held_out])
@@ -24,10 +46,13 @@ def fit_views(heads: ViewHeads, held_out: Sequence[HeldOut]) -> tuple[Tensor, Te
     else:  # each class is one image or one burst, so the taught means must serve
         scores = scores_of_means(heads)
         labels, shares = torch.arange(len(scores)), scores.new_ones(len(scores))
+    centre, radii = _centre_and_radii(heads)
+    angular = (scores - centre) / radii
+    scores = torch.cat([scores, angular - angular.mean(2, keepdim=True)], 1)
     balance = balanced(shares, labels)
     spread = (balance @ scores.square().mean(2) / balance.sum()).sqrt().clamp(min=1e-9)
-    strengths = _minimise(scores / spread[:, None], labels, balance, prior)
-    return strengths / strengths.sum(), strengths / spread
+    strengths = _minimise(scores / spread[:, None], labels, balance, prior.repeat(2) / 2)
+    return strengths.view(2, -1).sum(0) / strengths.sum(), (strengths / spread).view(2, -1)
 
 
 def balanced(shares: Tensor, labels: Tensor) -> Tensor:
@@ -44,6 +69,19 @@ def scores_of_means(heads: ViewHeads) -> Tensor:
         each = head.score(inner, inner.diagonal(), solved.counts, solved.noise)
         scores.append(each - each.mean(1, keepdim=True))
     return torch.stack(scores, 1)
+
+
+def _centre_and_radii(heads: ViewHeads) -> tuple[Tensor, Tensor]:
+    """The scores of the centre of the class means, and the means' distances from it."""
+    centres, radii = [], []
+    for view in heads.widths:
+        head, solved = heads[view], heads[view].solve()
+        inner, norms = solved.duals @ solved.means.mean(0), (solved.duals * solved.means).sum(1)
+        scores = head.score(inner, norms, solved.counts, solved.noise)
+        centres.append(scores - scores.mean())
+        # The floor is for a class that lies at the centre, and so has no direction.
+        radii.append((norms - 2 * inner + inner.mean()).clamp(min=1e-3).sqrt())
+    return torch.stack(centres), torch.stack(radii)
 
 
 def _minimise(scores: Tensor, labels: Tensor, balance: Tensor, prior: Tensor) -> Tensor:
