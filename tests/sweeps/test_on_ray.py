@@ -81,7 +81,8 @@ def test_learning_on_ray_equals_learning_here(cluster, tmp_path, monkeypatch, ca
     for name in ("images.digests", "images.labels", "images.embeddings"):
         torch.testing.assert_close(shared[name], local[name], rtol=1e-4, atol=1e-4)
     on_ray = everlearn.Classifier.load(tmp_path / "ray.safetensors")
-    assert on_ray.info() == here.info()
+    info = here.info()  # other batches round a few embeddings differently
+    assert on_ray.info() == info | {"views": pytest.approx(info["views"], abs=1e-5)}
     assert answers(on_ray) == pytest.approx(answers(here), abs=1e-3)
 
 
