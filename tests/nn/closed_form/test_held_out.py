@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from everlearn.methods.ncm import Ncm
 from everlearn.methods.ridge import Ridge
 from everlearn.methods.slda import Slda
 from everlearn.nn.closed_form.bursts import find_bursts
@@ -61,11 +62,27 @@ def test_the_weight_goes_to_the_view_that_tells_the_classes_apart():
 
 def test_the_angular_score_is_the_distance_travelled_toward_a_class_from_the_centre():
     centre, means = torch.tensor([5.0, 7]), torch.tensor([[3.0, 4], [-3, 0], [0, -4]])
-    heads = heads_of(Slda, centre + means, torch.arange(3), {"summary": 2})
+    heads = heads_of(Slda, centre + means, torch.arange(3), {"summary": 2}, correct_rare=False)
     unit = heads.first.solve().inverse[0, 0].sqrt()  # with one image a class, a sphere
     angular_only = Fusion.of(heads, torch.tensor([[0.0], [1]]))
     logits = angular_only(heads(centre + torch.tensor([[2.0, 1]])))
     assert (logits[0] / unit).tolist() == pytest.approx([(6 + 4) / 5, -2, -1])
+
+
+def test_of_two_classes_the_angular_score_favours_the_rare_one_as_the_head_does():
+    labels = torch.tensor([0] + [1] * 20)
+    heads = heads_of(Slda, noise(21, 30) + labels[:, None], labels, {"summary": 30})
+    scores = heads(noise(50, 30))
+    ratios = Fusion.of(heads, torch.tensor([[0.0], [1]]))(scores).diff() / scores[:, 0].diff()
+    assert ratios.min() > 0
+    assert float(ratios.min()) == pytest.approx(float(ratios.max()))
+
+
+@pytest.mark.parametrize(("kind", "settings"), [(Slda, {}), (Ridge, {"features": 3}), (Ncm, {})])
+def test_one_image_under_every_label_leaves_them_equally_likely(kind, settings):
+    heads = heads_of(kind, noise(1, 9).repeat(3, 1), torch.arange(3), {"summary": 9}, **settings)
+    logits = Fusion.of(heads, fit_views(heads, [])[1])(heads(noise(1, 9)))
+    assert logits.softmax(1)[0].tolist() == pytest.approx([1 / 3] * 3)
 
 
 def accuracies(points, labels):

@@ -37,8 +37,9 @@ def fit_views(heads: ViewHeads, held_out: Sequence[HeldOut]) -> tuple[Tensor, Te
     """The views' weights, which sum to 1, and the factors of their `Fusion`."""
     prior = torch.tensor([2.0 if view == "summary" else 1.0 for view in heads.widths]).double()
     prior /= prior.sum()
+    unfitted = prior, torch.stack([torch.ones_like(prior), torch.zeros_like(prior)])
     if (heads.first.counts > 0).sum() < 2:
-        return prior, torch.stack([torch.ones_like(prior), torch.zeros_like(prior)])
+        return unfitted
     if held_out:
         scores = torch.cat([each.scores for each in held_out])
         labels = torch.cat([each.labels for each in held_out])
@@ -46,6 +47,8 @@ def fit_views(heads: ViewHeads, held_out: Sequence[HeldOut]) -> tuple[Tensor, Te
     else:  # each class is one image or one burst, so the taught means must serve
         scores = scores_of_means(heads)
         labels, shares = torch.arange(len(scores)), scores.new_ones(len(scores))
+    if scores.abs().max() < 1e-6:  # the same images under every label leave only rounding
+        return unfitted
     centre, radii = _centre_and_radii(heads)
     angular = (scores - centre) / radii
     scores = torch.cat([scores, angular - angular.mean(2, keepdim=True)], 1)
@@ -77,7 +80,8 @@ def _centre_and_radii(heads: ViewHeads) -> tuple[Tensor, Tensor]:
     for view in heads.widths:
         head, solved = heads[view], heads[view].solve()
         inner, norms = solved.duals @ solved.means.mean(0), (solved.duals * solved.means).sum(1)
-        scores = head.score(inner, norms, solved.counts, solved.noise)
+        # Without the head's correction for rare classes, which the angular score is to keep.
+        scores = head.score(inner, norms, solved.counts, torch.zeros_like(solved.noise))
         centres.append(scores - scores.mean())
         # The floor is for a class that lies at the centre, and so has no direction.
         radii.append((norms - 2 * inner + inner.mean()).clamp(min=1e-3).sqrt())
