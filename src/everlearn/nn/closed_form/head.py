@@ -1,6 +1,7 @@
 """A linear classifier that depends on its data only through sums."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -38,6 +39,11 @@ class Solution:
     """The means times the metric's inverse."""
     noise: Tensor
     """An image's mean squared distance from its class, in the metric."""
+
+    @cached_property
+    def norms(self) -> Tensor:
+        """The means' squared lengths, in the metric."""
+        return (self.duals * self.means).sum(1)
 
 
 class SolvedHead(nn.Module):
@@ -135,7 +141,7 @@ class SolvedHead(nn.Module):
         weight, bias = torch.zeros_like(self.sums), self.sums.new_zeros(len(self.sums))
         if (seen := self.counts > 0).any():
             solved = self.solve()
-            norms = (solved.duals * solved.means).sum(1)
+            norms = solved.norms
             offset = self.score(torch.zeros_like(norms), norms, solved.counts, solved.noise)
             slope = (self.score(solved.duals.T, norms, solved.counts, solved.noise) - offset).T
             # What all classes share changes no answer, and would cost float32 its precision.

@@ -47,7 +47,7 @@ def leave_out(head: SolvedHead, embeddings: Tensor, labels: Tensor) -> tuple[Ten
     )
     woodbury = torch.linalg.inv(torch.eye(size + 1) - gram @ removed)
     new_gram, new_with_means = woodbury @ gram, woodbury @ with_means
-    norms = (solved.duals * solved.means).sum(1) + (with_means * (removed @ new_with_means)).sum(1)
+    norms = solved.norms + (with_means * (removed @ new_with_means)).sum(1)
 
     images = new_gram[:, :size] + new_gram[:, size:]  # an image is its residual plus the mean
     lengths = images.diagonal(dim1=1, dim2=2) + images[:, :, size]

@@ -79,7 +79,7 @@ def _centre_and_radii(heads: ViewHeads) -> tuple[Tensor, Tensor]:
     centres, radii = [], []
     for view in heads.widths:
         head, solved = heads[view], heads[view].solve()
-        inner, norms = solved.duals @ solved.means.mean(0), (solved.duals * solved.means).sum(1)
+        inner, norms = solved.duals @ solved.means.mean(0), solved.norms
         # Without the head's correction for rare classes, which the angular score is to keep.
         scores = head.score(inner, norms, solved.counts, torch.zeros_like(solved.noise))
         centres.append(scores - scores.mean())
