@@ -85,6 +85,14 @@ def test_l2p_trains_only_what_an_image_chose():
     torch.testing.assert_close(learner.observe(one)["keys"], -0.1 * cosines.sum())
 
 
+@pytest.mark.parametrize(("largest", "scale"), [(5.0, 1.0), (-0.25, 0.25), (1e-6, 0.1)])
+def test_l2p_shrinks_its_prompts_to_the_size_of_the_class_token(largest, scale):
+    learner = build("l2p")
+    learner.vit.network.cls_token.zero_()[..., 0] = largest
+    expected = prompted(learner.vit, IMAGES[:1], tokens=scale * learner.pool[3:4])[:, 1:6].mean(1)
+    torch.testing.assert_close(learner.read(IMAGES[:1], torch.tensor([[3]])), expected)
+
+
 def test_dualprompt_starts_an_expert_from_the_last_and_then_leaves_that_alone():
     learner = build("dualprompt")
     learn(learner, 0)

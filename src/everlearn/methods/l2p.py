@@ -67,4 +67,9 @@ class L2P(PromptLearner):
         # As a product, because the gradient of indexing is summed in no fixed order.
         picks = F.one_hot(chosen, len(self.pool)).to(self.pool)
         tokens = (picks @ self.pool.flatten(1)).unflatten(2, self.pool.shape[1:]).flatten(1, 2)
-        return prompted(self.vit, images, tokens=tokens)[:, 1 : 1 + tokens.shape[1]].mean(1)
+        outputs = prompted(self.vit, images, tokens=self.token_scale() * tokens)
+        return outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
+
+    def token_scale(self) -> Tensor:
+        """1 on the paper's ViTs. DINOv2's tokens are so small that such prompts drown the image."""
+        return self.vit.network.cls_token.abs().max().clamp(0.1, 1)
