@@ -29,6 +29,7 @@ from everlearn.nn import weights
 from everlearn.nn.encoders.registry import architecture
 
 TASKS = 3
+ONE_STEP = {"updates": 1, "rounds": 1, "slow_updates": 1, "slow_rounds": 1}
 TIMED = ("er", "er-ring", "derpp", "mufan", "instaparam")
 
 
@@ -71,7 +72,7 @@ def check_method(name, device, scenario=None, model=None, **method):
     learner = build_learner(
         name,
         scenario or get_method(name).scenarios[0],
-        method=small["method"] | known_settings(name, {"updates": 1, "rounds": 1}) | method,
+        method=small["method"] | known_settings(name, ONE_STEP) | method,
         model={"width": 4} | small["model"] | (model or {}),
         image_size=small["image_size"] * (2 if model else 1),
     ).to(device)
