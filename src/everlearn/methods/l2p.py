@@ -71,5 +71,5 @@ class L2P(PromptLearner):
         return outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
 
     def token_scale(self) -> Tensor:
-        """1 on the paper's ViTs. DINOv2's tokens are so small that such prompts drown the image."""
+        """DINOv2's tokens are so small that prompts between -1 and 1 would drown the image."""
         return self.vit.network.cls_token.abs().max().clamp(0.1, 1)
