@@ -51,6 +51,28 @@ class StopsLearning(Linear):
         self.rate = -0.01 if task == 2 else self.rate
 
 
+class ForgetsAtTheEnd(Linear):
+    def end_task(self, task):
+        self.head.weight.data.zero_()
+
+
+class ShakenByAnEarlyEnd(Linear):
+    """Keeps the contract, but a task must last 15 batches to survive its end."""
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.register_buffer("batches", torch.tensor(0))
+
+    def observe(self, batch):
+        self.batches += 1
+        return super().observe(batch)
+
+    def end_task(self, task):
+        if self.batches < 15:
+            self.head.weight.data.zero_()
+        self.batches.zero_()
+
+
 class HiddenCounter(Linear):
     def observe(self, batch):
         self.rate *= 0.99

@@ -4,14 +4,16 @@ import pytest
 from everlearn import check_method
 
 
-def test_a_sound_method_passes():
-    assert check_method(broken_methods.Linear, "class-incremental") is None
+@pytest.mark.parametrize("name", ["Linear", "ShakenByAnEarlyEnd"])
+def test_a_sound_method_passes(name):
+    assert check_method(getattr(broken_methods, name), "class-incremental") is None
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [
         ("StopsLearning", "on easy task 4"),
+        ("ForgetsAtTheEnd", "on easy task 1, after 600 batches"),
         ("Guesses", "on easy task"),
         ("NeverTrainsItsProjector", "projector never changed"),
         ("HiddenCounter", "resumed run differs"),

@@ -3,7 +3,7 @@
 import math
 import multiprocessing
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -75,7 +75,7 @@ def _check(kind: type[Learner], config: Settings, setup: Setup, stream: EasyStre
                 unbroken = _copy_state(learner)
             if index + 1 in checks:
                 passed = all(_accuracy(learner, stream, each) == 1 for each in judged)
-                if passed and passed_before:
+                if passed and passed_before and _passes_once_ended(learner, stream, task, judged):
                     break
                 passed_before = passed
         if task == TASKS - 2:
@@ -118,6 +118,17 @@ def _checks(batches: int) -> list[int]:
     while checks[-1] < MOST_BATCHES:
         checks.append(min(checks[-1] + max(2, checks[-1] // 4), MOST_BATCHES))
     return checks
+
+
+def _passes_once_ended(
+    learner: Learner, stream: EasyStream, task: int, judged: Iterable[int]
+) -> bool:
+    """Try `end_task` on a copy. It may move running statistics that have not yet settled."""
+    if type(learner).end_task is Learner.end_task:
+        return True
+    copy = learner.restore(learner.config, learner.setup, learner.layout, _copy_state(learner))
+    calls.end_task(copy, task)
+    return all(_accuracy(copy, stream, each) >= PASS_MARK for each in judged)
 
 
 def _observe(learner: Learner, stream: EasyStream, task: int, index: int) -> None:
