@@ -93,6 +93,14 @@ def test_l2p_shrinks_its_prompts_to_the_size_of_the_class_token(largest, scale):
     torch.testing.assert_close(learner.read(IMAGES[:1], torch.tensor([[3]])), expected)
 
 
+def test_l2p_can_read_the_class_token_and_still_trains_its_prompts():
+    learner, chosen = build("l2p", readout="class-token"), torch.tensor([[3]])
+    tokens = learner.token_scale() * learner.pool[3:4]
+    features = learner.read(IMAGES[:1], chosen)
+    torch.testing.assert_close(features, prompted(learner.vit, IMAGES[:1], tokens=tokens)[:, 0])
+    assert rows_with_gradient(features[0, 0], learner.pool) == {3}
+
+
 def test_dualprompt_starts_an_expert_from_the_last_and_then_leaves_that_alone():
     learner = build("dualprompt")
     learn(learner, 0)

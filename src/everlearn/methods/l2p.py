@@ -1,6 +1,6 @@
 """Learning to Prompt (Wang et al., CVPR 2022)."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
@@ -28,6 +28,8 @@ class L2P(PromptLearner):
         """Tokens in a prompt."""
         key_weight: NonNegativeFloat = 0.1
         """Weight of the loss that pulls the chosen keys towards the image's query."""
+        readout: Literal["prompts", "class-token"] = "prompts"
+        """What the head reads: the mean output of the prompts, or the class token."""
 
         @model_validator(mode="after")
         def _pool_suffices(self) -> Self:
@@ -63,11 +65,13 @@ class L2P(PromptLearner):
         return (query @ F.normalize(self.keys).T).topk(self.config.prompts_per_image)
 
     def read(self, images: Tensor, chosen: Tensor) -> Tensor:
-        """The mean output of the prompts' tokens."""
+        """What the head reads of the images with their chosen prompts."""
         # As a product, because the gradient of indexing is summed in no fixed order.
         picks = F.one_hot(chosen, len(self.pool)).to(self.pool)
         tokens = (picks @ self.pool.flatten(1)).unflatten(2, self.pool.shape[1:]).flatten(1, 2)
         outputs = prompted(self.vit, images, tokens=self.token_scale() * tokens)
+        if self.config.readout == "class-token":
+            return outputs[:, 0]
         return outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
 
     def token_scale(self) -> Tensor:
