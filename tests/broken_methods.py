@@ -40,6 +40,16 @@ class NeverTrainsItsProjector(Linear):
         self.projector.grow(1)
 
 
+class NeverTrainsAPartOfItsNetwork(Linear):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.net = nn.ModuleDict({"used": nn.Linear(1, 1), "unused": nn.Linear(1, 1)})
+
+    def observe(self, batch):
+        self.net.used.bias.data += 1
+        return super().observe(batch)
+
+
 class Guesses(Linear):
     def observe(self, batch):
         order = torch.randperm(len(batch), generator=generator(int(batch.images.sum())))

@@ -53,6 +53,30 @@ def test_a_budget_that_is_never_reached_changes_no_bit(tmp_path):
     assert all(torch.equal(free[key], rich[key]) for key in free)
 
 
+def test_a_budget_of_exactly_the_cost_skips_nothing_and_changes_no_bit(tmp_path):
+    settings = {"model__width": 2, "scenario__batch_size": 3, "scenario__tasks": 1}
+    cost = run(pairs(COLOURS), tmp_path / "free", "finetune", **settings)["cost"]["train_flops"]
+    settings["budget__flops_per_image"] = cost / 18
+    assert not run(pairs(COLOURS), tmp_path / "exact", "finetune", **settings)["cost"][
+        "skipped_images"
+    ]
+    free, exact = (everlearn.load_learner(folder).state_dict() for folder in tmp_path.iterdir())
+    assert all(torch.equal(free[key], exact[key]) for key in free)
+
+
+def test_a_skipped_batch_reaches_neither_the_weights_nor_the_memory(tmp_path):
+    states = []
+
+    def record(event):
+        if event.kind == "step":
+            states.append({key: t.clone() for key, t in event.learner.state_dict().items()})
+
+    settings = {"model__width": 2, "scenario__batch_size": 3, "scenario__tasks": 1}
+    run(pairs(COLOURS), tmp_path, "er", callback=record, budget__flops_per_image=1, **settings)
+    assert len(states) == 6 and everlearn.load_learner(tmp_path).stored_images() == 3
+    assert all(torch.equal(states[0][key], states[-1][key]) for key in states[0])
+
+
 def test_a_sweep_says_which_memories_its_setting_misses(tmp_path):
     file = sweep_file(tmp_path, 'methods = ["er", "er-ring", "agem", "finetune"]')
     (warning,) = plan_sweep(file, {"method.memory_size": 30}).warnings

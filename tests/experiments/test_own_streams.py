@@ -1,3 +1,4 @@
+import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -52,6 +53,78 @@ def test_any_object_with_train_and_test_will_do_and_one_test_set_is_split_by_cla
     stream = SimpleNamespace(train=[pairs(COLOURS[3:]), pairs(COLOURS[:3])], test=pairs(COLOURS))
     results = run(stream, tmp_path, scenario="task-incremental")
     assert results["accuracy_matrix"] == [[100], [100, 100]]
+
+
+def test_one_test_set_is_split_by_class_even_if_a_class_returns(tmp_path):
+    groups = [["blue", "cyan"], ["red"], ["cyan"], ["lime", "blue"]]
+    stream = Stream.from_datasets([*map(pairs, groups)], pairs(["blue", "cyan", "red", "lime"]))
+    results = run(stream, tmp_path)
+    assert results["accuracy_matrix"][0] == [100]
+    assert results["accuracy_matrix"][-1] == [100, 100, None, 100]
+    assert [results["metrics"][key] for key in ("acc", "avg_acc", "fm")] == [100, 100, 0]
+
+
+def test_a_long_tail_follows_the_order_in_which_a_stream_brings_its_classes(tmp_path):
+    stream = Stream.from_datasets([pairs([name], 8) for name in COLOURS[2::-1]], pairs(COLOURS[:3]))
+    run(stream, tmp_path, scenario__imbalance=0.25)
+    assert everlearn.load_learner(tmp_path).counts.flatten().tolist() == [8, 4, 2]
+
+
+def test_seeds_that_shuffle_the_tasks_of_a_stream_are_reported_together(tmp_path, caplog):
+    tasks = [pairs([name]) for name in COLOURS]
+    stream, orders = Stream.from_datasets(tasks, tasks), set()
+    for seed in range(3):
+        settings = {"run__seed": seed, "scenario__domain_order": "shuffled"}
+        results = run(stream, tmp_path / str(seed), **settings)
+        assert results["metrics"]["acc"] == 100 and sorted(results["classes"]) == COLOURS
+        orders.add(tuple(results["classes"]))
+    assert len(orders) == 3 and "no effect" not in caplog.text
+    assert [row["seeds"] for row in everlearn.report(tmp_path)] == [3]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "message"),
+    [
+        (["red blue", "red blue"], ["red blue", "red blue"], "must not start again at 0"),
+        (["red blue", "red lime"], ["red blue", "blue lime"], "Task 2 is tested on classes"),
+    ],
+)
+def test_a_doubtful_stream_runs_with_a_warning(tmp_path, caplog, train, test, message):
+    lists = ([pairs(names.split()) for names in split] for split in (train, test))
+    run(Stream.from_datasets(*lists), tmp_path)
+    assert message in caplog.text
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_data_set_with_a_random_transform_gets_a_warning(tmp_path, caplog, step):
+    noise = itertools.count(step=step)
+
+    class Noisy(list):
+        def __getitem__(self, index):
+            image, label = super().__getitem__(index)
+            image = image.copy()
+            image.putpixel((6, 6), (next(noise) % 256, 0, 0))
+            return image, label
+
+    run(Noisy(pairs(COLOURS)), tmp_path)
+    assert ("Remove its random transforms" in caplog.text) == bool(step)
+
+
+def test_a_list_of_data_sets_is_not_taken_for_one(tmp_path):
+    dataset = torch.utils.data.Subset(pairs(COLOURS), range(8))
+    with pytest.raises(InputError, match=r"Stream\.from_datasets"):
+        run([dataset, dataset], tmp_path)
+
+
+def test_a_callback_that_probes_the_network_changes_no_bit(tmp_path):
+    def probe(event):
+        event.learner.net(torch.ones(2, 3, 8, 8, dtype=torch.uint8))
+
+    for name, callback in {"plain": None, "probed": probe}.items():
+        run(pairs(COLOURS), tmp_path / name, "er", callback=callback, model__width=2)
+    plain, probed = (everlearn.load_learner(folder).state_dict() for folder in tmp_path.iterdir())
+    assert any("running_mean" in key for key in plain)
+    assert all(torch.equal(plain[key], probed[key]) for key in plain)
 
 
 def test_an_unshuffled_stream_arrives_in_its_own_order(tmp_path):
@@ -113,8 +186,10 @@ class Fresh(Means):
         ([[pairs(["red"]), []]], {}, "In task 2"),
         ([[]], {}, "a data set for each task"),
         ([[pairs(["red"])]], {"scenario": "si-blurry"}, "draws its own tasks"),
+        ([[pairs(["red"]), pairs(["blue"])], [pairs(["red"]), pairs(COLOURS)]], {}, "teach: red"),
+        ([[pairs(["red"]), pairs(["blue"])], [pairs(["blue"]), pairs(["red"])]], {}, "teach: blue"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_stream_that_cannot_run_is_refused(tmp_path, stream, arguments, message):
     with pytest.raises(InputError, match=message):

@@ -125,6 +125,13 @@ def test_a_run_with_views_learns_and_does_not_depend_on_its_tasks(model, tmp_pat
     assert one > plain
 
 
+def test_ncm_scores_the_same_in_any_order_of_the_images():
+    points = torch.randn(12, 2, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(12) % 2
+    forwards, backwards = head_of(Ncm, points, labels), head_of(Ncm, points.flip(0), labels.flip(0))
+    torch.testing.assert_close(forwards(points), backwards(points))
+
+
 def test_ncm_takes_the_cosine_with_the_mean_of_raw_features(model):
     points, labels = torch.tensor([[10.0, 0], [0, 1], [0, 3]]), torch.tensor([0, 0, 1])
     scores = head_of(Ncm, points, labels)(torch.tensor([[1.0, 0]]))[0]

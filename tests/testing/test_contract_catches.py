@@ -16,6 +16,7 @@ def test_a_sound_method_passes(name):
         ("ForgetsAtTheEnd", "on easy task 1, after 600 batches"),
         ("Guesses", "on easy task"),
         ("NeverTrainsItsProjector", "projector never changed"),
+        ("NeverTrainsAPartOfItsNetwork", "part net.unused never changed"),
         ("HiddenCounter", "resumed run differs"),
         ("HiddenTensor", "not in state_dict: kept"),
         ("GlobalRandomness", "global generator"),

@@ -1,12 +1,16 @@
 """A run's images and tasks, from a named set, a path or Python data."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.log import warn
 from everlearn.data.cache import Dataset, load_dataset
+from everlearn.data.images import BadImage
+from everlearn.data.items import Source
 from everlearn.data.sources import open_source
 from everlearn.experiments.spec import Spec, require_returning_classes
 from everlearn.streams.sampling import rows_in_use
@@ -54,12 +58,24 @@ def load_python_data(data: Any, spec: Spec) -> Inputs:
     if not listed and spec.scenario.name == "domain-incremental":
         raise InputError("Give a data set for each domain, with Stream.from_datasets.")
     source = open_stream(data) if listed else open_source(data)
+    _warn_of_random_transforms(source)
     dataset = _decode(source, spec, domains=listed)
     name = getattr(data, "name", None)
     name = name if isinstance(name, str) else type(data).__name__
     in_order = listed and not getattr(data, "shuffle", True)
     label = f"{PYTHON_DATA}{name}{'-in-order' * in_order}-{dataset.fingerprint[:12]}"
     return Inputs(dataset, label, listed, in_order)
+
+
+def _warn_of_random_transforms(source: Source) -> None:
+    for items in (source.train, source.test or ()):
+        with suppress(BadImage):  # decoding reports it
+            if any(item.digest() != item.digest() for item in items[:: len(items) // 20 + 1]):
+                warn(
+                    "The data set changes an image each time it is read, so this run cannot resume "
+                    "or be compared with others. Remove its random transforms."
+                )
+                return
 
 
 def _decode(source: Any, spec: Spec, domains: bool) -> Dataset:

@@ -25,7 +25,7 @@ from everlearn.experiments.stopping import StopRequest
 from everlearn.experiments.tensorboard_log import TensorBoardLogger
 from everlearn.learner import calls
 from everlearn.learner.base import Learner
-from everlearn.nn.network import keeping_modes
+from everlearn.nn.network import evaluating
 from everlearn.nn.user_layers import count_user_layers
 from everlearn.streams.schedule import Schedule, Step
 from everlearn.streams.tasks import Tasks
@@ -217,7 +217,7 @@ class Training:
             return
         position = self.position
         try:
-            with keeping_modes(self.learner):
+            with evaluating(self.learner):  # so that a probe moves no running statistics
                 self.callback(
                     Event(kind, self.learner, position.step, position.images, task, **details)
                 )

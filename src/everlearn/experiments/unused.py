@@ -20,8 +20,9 @@ def unused_settings(spec: Spec, train_images: int, listed: bool = False) -> list
     }
     reasons = _reasons(spec, train_images)
     if listed:
-        keys = ("tasks", "task_sizes", "class_order", "domain_order", "returning")
+        keys = ("tasks", "task_sizes", "class_order", "returning")
         reasons |= {f"scenario.{key}": "on a Stream, which has its own tasks" for key in keys}
+        reasons.pop("scenario.domain_order", None)
     unused = [f"{key} has no effect {why}." for key, why in reasons.items() if changed.get(key)]
     return unused + [
         f"{spec.learner.name} declares its own method.{key}, which has no effect on self.step. "

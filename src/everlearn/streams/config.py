@@ -51,7 +51,7 @@ class ScenarioConfig(Settings):
     disjoint: float = Field(0.5, ge=0, le=1)
     """Si-Blurry only: share of the classes that stay within one task."""
     domain_order: Order = "natural"
-    """Domain-incremental only: name order, an order drawn from `run.seed`, or a list of names."""
+    """Of domains or a Stream's tasks: as given, an order drawn from `run.seed`, or a list."""
 
     @property
     def reveals(self) -> Scenario:

@@ -38,8 +38,13 @@ def listed_tasks(
         raise InputError("Si-Blurry draws its own tasks. Give one data set, instead of a Stream.")
     labels, names = kept_labels(dataset, data), dataset.domain_names
     domains = [at for at, name in enumerate(names) if name != SHARED_TEST]
+    domains = ordered("domain", domains, names, scenario.domain_order, seed)
+    shown = [np.flatnonzero(dataset.train.domains == domain) for domain in domains]
+    # A long tail ranks the classes as they arrive.
+    arrivals = _new_classes(dataset, shown, by_arrival=False)
+    labels = [label for task in arrivals for label in task if label in labels]
     train, test = _domain_rows(dataset, labels, domains, data, scenario, seed)
-    if empty := [task for task, rows in enumerate(train, 1) if not len(rows)]:
+    if empty := [names[at] for at, rows in zip(domains, train, strict=True) if not len(rows)]:
         raise InputError(f"Task {empty[0]} has no readable image of the classes in use.")
     if in_order:
         train = [np.sort(rows) for rows in train]
@@ -48,13 +53,34 @@ def listed_tasks(
     if repeats and scenario.name in WITH_TASK_AT_TEST:
         raise InputError(
             f"The stream's tasks share classes, which a {scenario.name} stream cannot. "
-            "Set scenario to 'class-incremental', 'domain-incremental' or 'task-free'."
+            "If each task's labels start again at 0, give every class a label of its own. "
+            "Otherwise set scenario to 'class-incremental', 'domain-incremental' or 'task-free'."
         )
-    if len(test) < len(train) and not repeats:
+    # A test set that all tasks share must not hold classes that have yet to arrive.
+    if len(test) < len(train) and any(new[1:]):
         assert dataset.test is not None
         test = [test[0][np.isin(dataset.test.labels[test[0]], own)] for own in new]
     tasks = replace(_tasks(dataset, data, new, train, test), in_order=in_order)
+    if scenario.name == "class-incremental" and len(new) > 1 and not any(new[1:]):
+        tasks.warnings.append(
+            "No task after the first has a new class. A label means the same class in every task, "
+            "so labels must not start again at 0."
+        )
+    _check_test_classes(tasks, [names[domain] for domain in domains], strict=not repeats)
     return _checked(tasks, dataset, data, scenario)
+
+
+def _check_test_classes(tasks: Tasks, numbers: list[str], strict: bool) -> None:
+    """Test sets that grow with the stream, or are out of order, would give wrong scores."""
+    if tasks.shares_test:
+        return
+    for number, taught, rows in zip(numbers, tasks.names(), tasks.test.rows_of_task, strict=True):
+        tested = (tasks.class_names[at] for at in tasks.test.labels(rows).unique().tolist())
+        if strays := [name for name in tested if name not in taught]:
+            fault = f"Task {number} is tested on classes that it does not teach: {some(strays)}."
+            if strict:
+                raise InputError(f"{fault} Give each task its own test images, or one set for all.")
+            tasks.warnings.append(fault)
 
 
 def _by_class(

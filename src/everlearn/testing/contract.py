@@ -16,7 +16,7 @@ from everlearn.core import tensor_file
 from everlearn.core.batch import Batch
 from everlearn.core.engine import Engine, current_engine, use_engine
 from everlearn.core.errors import InputError
-from everlearn.core.layout import Scenario
+from everlearn.core.layout import SCENARIOS, Scenario
 from everlearn.core.settings import Settings
 from everlearn.learner import calls
 from everlearn.learner.base import Learner, Setup
@@ -50,6 +50,8 @@ def check_method(
     """
     if batches < 2:
         raise InputError("To stop in the middle of a task, the check needs two batches or more.")
+    if scenario and scenario not in SCENARIOS:
+        raise InputError(f"The check has no {scenario} stream. It has: {', '.join(SCENARIOS)}.")
     config = kind.Config.parse(method or {}, "method")
     small_model = kind.model_config({"width": 8, **(model or {})})
     for name in [scenario] if scenario else kind.scenarios:
@@ -200,10 +202,11 @@ def _check_evaluation(learner: Learner, stream: EasyStream, task: int) -> None:
 
 
 def _weights_by_part(learner: Learner, skip: set[str]) -> dict[str, Tensor]:
-    """For each attribute of the learner that has trainable weights, a copy of them in a row."""
+    """For each attribute of the learner or its `net`, a copy of its trainable weights in a row."""
     parts: dict[str, list[Tensor]] = {}
     for name, weight in learner.named_parameters():
-        if weight.requires_grad and (part := name.partition(".")[0]) not in skip:
+        part = ".".join(name.split(".")[: 2 if name.startswith("net.") else 1])
+        if weight.requires_grad and part not in skip:
             parts.setdefault(part, []).append(weight.detach().flatten())
     return {part: torch.cat(weights) for part, weights in parts.items()}
 

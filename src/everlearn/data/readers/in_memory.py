@@ -95,6 +95,11 @@ def read_dataset(dataset: Any) -> Source:
     indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not indexed or _is_a(dataset, "IterableDataset"):
         dataset = list(as_images(dataset))
+    if isinstance(dataset, list | tuple) and dataset and _is_a(dataset[0], "Dataset"):
+        raise InputError(
+            "This is a list of data sets. Join them with ConcatDataset or, to make each a task "
+            "of a run, with everlearn.Stream.from_datasets."
+        )
     origins = _origins(dataset)
     classes = {id(whole): _classes(whole) for whole in {id(w): w for w, _ in origins}.values()}
     items = []
