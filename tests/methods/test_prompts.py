@@ -86,16 +86,18 @@ def test_l2p_trains_only_what_an_image_chose():
 
 
 @pytest.mark.parametrize(("largest", "scale"), [(5.0, 1.0), (-0.25, 0.25), (1e-6, 0.1)])
-def test_l2p_shrinks_its_prompts_to_the_size_of_the_class_token(largest, scale):
+def test_l2p_moves_its_prompts_towards_a_blank_patch_if_tokens_are_small(largest, scale):
     learner = build("l2p")
     learner.vit.network.cls_token.zero_()[..., 0] = largest
-    expected = prompted(learner.vit, IMAGES[:1], tokens=scale * learner.pool[3:4])[:, 1:6].mean(1)
+    blank = learner.vit.network.patch_embed.proj.bias.copy_(torch.arange(learner.width) % 3)
+    tokens = scale * learner.pool[3:4] + (1 - scale) * blank
+    expected = prompted(learner.vit, IMAGES[:1], tokens=tokens)[:, 1:6].mean(1)
     torch.testing.assert_close(learner.read(IMAGES[:1], torch.tensor([[3]])), expected)
 
 
 def test_l2p_can_read_the_class_token_and_still_trains_its_prompts():
     learner, chosen = build("l2p", readout="class-token"), torch.tensor([[3]])
-    tokens = learner.token_scale() * learner.pool[3:4]
+    tokens = learner.like_patches(learner.pool[3:4])
     features = learner.read(IMAGES[:1], chosen)
     torch.testing.assert_close(features, prompted(learner.vit, IMAGES[:1], tokens=tokens)[:, 0])
     assert rows_with_gradient(features[0, 0], learner.pool) == {3}

@@ -69,11 +69,16 @@ class L2P(PromptLearner):
         # As a product, because the gradient of indexing is summed in no fixed order.
         picks = F.one_hot(chosen, len(self.pool)).to(self.pool)
         tokens = (picks @ self.pool.flatten(1)).unflatten(2, self.pool.shape[1:]).flatten(1, 2)
-        outputs = prompted(self.vit, images, tokens=self.token_scale() * tokens)
+        outputs = prompted(self.vit, images, tokens=self.like_patches(tokens))
         if self.config.readout == "class-token":
             return outputs[:, 0]
         return outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
 
-    def token_scale(self) -> Tensor:
-        """DINOv2's tokens are so small that prompts between -1 and 1 would drown the image."""
-        return self.vit.network.cls_token.abs().max().clamp(0.1, 1)
+    def like_patches(self, tokens: Tensor) -> Tensor:
+        """Move prompts towards a blank patch, if the network's own tokens are small.
+
+        DINOv2 treats prompts between -1 and 1 as class tokens, and they drown the image.
+        """
+        vit = self.vit.network
+        scale, blank = vit.cls_token.abs().max().clamp(0.1, 1), vit.patch_embed.proj.bias
+        return scale * tokens + (0 if blank is None else (1 - scale) * blank)
