@@ -32,15 +32,20 @@ def test_a_methods_own_layers_follow_the_seed_and_leave_the_global_generator_alo
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_a_callback_cannot_leave_the_learner_in_another_mode(tmp_path):
-    modes = []
+def test_a_callback_sees_evaluation_mode_and_training_gets_its_own_modes_back(tmp_path):
+    probed, trained = [], []
+
+    class Watched(WithLayers):
+        def observe(self, batch):
+            trained.extend(part.training for part in self.modules())
+            return super().observe(batch)
 
     def probe(event):
-        modes.extend(part.training for part in event.learner.modules())
+        probed.extend(part.training for part in event.learner.modules())
         event.learner.eval()
 
-    go(tmp_path, WithLayers, callback=probe)
-    assert modes and all(modes)
+    go(tmp_path, Watched, callback=probe)
+    assert set(probed) == {False} and set(trained) == {True}
 
 
 def returning(value):
