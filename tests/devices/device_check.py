@@ -29,7 +29,7 @@ from everlearn.nn import weights
 from everlearn.nn.encoders.registry import architecture
 
 TASKS = 3
-ONE_STEP = {"updates": 1, "rounds": 1, "slow_updates": 1, "slow_rounds": 1}
+ONE_STEP = {"updates": 1, "rounds": 1, "slow_updates": 1, "slow_rounds": 1, "epochs": 1}
 TIMED = ("er", "er-ring", "derpp", "mufan", "instaparam")
 
 
