@@ -1,7 +1,10 @@
 """Jung et al., "New insights for the stability-plasticity dilemma in online continual learning".
 
 The encoder, its multi-scale module and SPN are settings of the shared network, so that any
-method can use them. What is left here is the objective, eq. 4.
+method can use them. What is left here is the objective, eq. 4: cross-entropy on the stream and
+on replayed images, plus two distillation losses. The point-wise one holds each stored image near
+the logits recorded when its task ended, and the structure-wise one holds the relations between
+stored images of different tasks.
 """
 
 from collections.abc import Mapping

@@ -46,7 +46,7 @@ class SingleScorer(nn.Module):
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         return self.calibrator(self.logits(embeddings), embeddings[:, : self.summary_width])
 
-    def judge(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
+    def score_held_out(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and familiarity of held-out images."""
         return self.scale * held_out.scores[:, 0], self.calibrator.familiarity(cosines)
 

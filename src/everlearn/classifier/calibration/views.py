@@ -52,18 +52,18 @@ class ViewCalibration(nn.Module):
     def fit(cls, heads: ViewHeads, held_out: Sequence[HeldOut], summaries: Tensor) -> Self:
         fitted = cls(len(heads.widths))
         fitted.weights, fitted.factors = fit_views(heads, held_out)
-        closeness = CosineCalibration()
+        cosine_fit = CosineCalibration()
         if held_out:
             fusion = Fusion.of(heads, fitted.factors)
             signs = torch.cat([_signs_of(each, fusion(each.scores)) for each in held_out])
             shares = torch.cat([each.shares for each in held_out])
             fitted._fit_typicality(signs, shares)
             # Balanced, or large classes of like images would set the bar for a small varied one.
-            closeness.add_cosines(
+            cosine_fit.add_cosines(
                 torch.cat([held_out_cosines(heads.first, each, summaries) for each in held_out]),
                 balanced(shares, torch.cat([each.labels for each in held_out])),
             )
-        fitted.low_cosine = closeness.low_cosine()[None]
+        fitted.low_cosine = cosine_fit.low_cosine()[None]
         return fitted
 
     @property
@@ -133,7 +133,7 @@ class ViewScorer(nn.Module):
         )
         return logits.softmax(1), self._familiarity(signs, cosines)
 
-    def judge(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
+    def score_held_out(self, held_out: HeldOut, cosines: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and familiarity of held-out images."""
         logits = self.fusion(held_out.scores)
         return logits, self._familiarity(_signs_of(held_out, logits), cosines)

@@ -24,7 +24,7 @@ from everlearn.core.errors import InputError
 from everlearn.data.sources import Item
 from everlearn.learner.closed_form import ClosedFormLearner
 from everlearn.nn.closed_form.bursts import HELD_OUT, find_bursts
-from everlearn.nn.closed_form.streaming import Sample
+from everlearn.nn.closed_form.streaming import EmbeddingSample
 from everlearn.nn.closed_form.views import HeldOut, ViewHeads
 from everlearn.nn.config import refuse_model_settings
 
@@ -42,7 +42,7 @@ class ClosedFormModel(Model):
     heads: ViewHeads
     embeddings: Tensor
     """One for each row of the index. A fixed-size model has no rows."""
-    sample: Sample | None = None
+    sample: EmbeddingSample | None = None
     """A fixed-size model with several views keeps these instead, to weight the views."""
     fitted: CosineCalibration | ViewCalibration | None = None
     """The calibration, if it is known already."""
@@ -258,7 +258,7 @@ class ClosedFormModel(Model):
         summaries = self.embeddings[:, : self.summary_width]
         for each in self.heads.held_out(self.embeddings, self.index.labels, groups):
             cosines = held_out_cosines(self.heads.first, each, summaries)
-            yield each.rows, *self.scorer.judge(each, cosines)
+            yield each.rows, *self.scorer.score_held_out(each, cosines)
 
     @classmethod
     def _empty(
@@ -268,7 +268,7 @@ class ClosedFormModel(Model):
         heads = _learner(spec).build_heads(spec.method, views, spec.classifier.seed)
         embeddings = torch.from_numpy(np.zeros((0, width), encoding.dtype))
         sampled = spec.classifier.fixed_size and spec.method.views != ("summary",)
-        sample = Sample(width) if sampled else None
+        sample = EmbeddingSample(width) if sampled else None
         basics = spec, encoding.device, Index(), Threshold()
         return cls(*basics, encoding, summary_width, heads, embeddings, sample)
 

@@ -11,7 +11,7 @@ from everlearn.nn.closed_form.views import HeldOut, ViewHeads
 from everlearn.nn.closed_form.weighting import Fusion, fit_views
 
 
-class Sample(nn.Module):
+class EmbeddingSample(nn.Module):
     """The embeddings of the images with the lowest ranks, whatever order they came in."""
 
     ranks: Tensor
@@ -46,7 +46,7 @@ class WeightedHeads(nn.Module):
 
     def __init__(self, heads: ViewHeads) -> None:
         super().__init__()
-        self.heads, self.sample = heads, Sample(sum(heads.widths.values()))
+        self.heads, self.sample = heads, EmbeddingSample(sum(heads.widths.values()))
         self._derived: Fusion | None = None
 
     def grow(self, classes: int) -> None:
