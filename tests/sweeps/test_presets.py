@@ -138,3 +138,14 @@ def test_the_leaderboards_hold_every_class_incremental_method_on_equal_terms():
         default = type(tried[0].method)()
         assert len(tried) == 3
         assert getattr(default, "lr", None) in [getattr(spec.method, "lr", None) for spec in tried]
+
+
+def test_every_row_on_all_of_cifar10_has_the_papers_figure():
+    figures = {label: run.published["acc"][0] for label, run in rows("full-cifar10").items()}
+    assert figures == {
+        "InstAParam": 83.8,
+        "InstAParam-single": 82.9,
+        "Independent": 81.5,
+        "EWC": 73.0,
+        "InstAParam at width 64": 83.8,
+    }
