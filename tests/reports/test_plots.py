@@ -73,7 +73,8 @@ def test_overlap_is_shared_blocks_over_blocks_used(tmp_path):
     expected = [[1, 0.75, 1 / 3], [0.75, 1, 1 / 6], [1 / 3, 1 / 6, 1]]
     np.testing.assert_allclose(routing.overlap(), expected)
     assert routing.findings(first_task=0).startswith(
-        "Mean overlap: 75% within a task, 25% between tasks. Closest: c0 and c1 (75%)"
+        "Mean overlap of two classes: 75% within a task, 25% between tasks. "
+        "Closest: c0 and c1 (75%)"
     )
     assert routing.findings(first_task=1) == ""
 

@@ -58,7 +58,7 @@ class Routing:
         closest = [
             f"{self.names[a]} and {self.names[b]} ({overlap[a, b]:.0%})" for a, b in ranked[:3]
         ]
-        return f"Mean overlap: {', '.join(means)}. Closest: {'; '.join(closest)}."
+        return f"Mean overlap of two classes: {', '.join(means)}. Closest: {'; '.join(closest)}."
 
 
 def draw_blocks(routing: Routing) -> Figure:
