@@ -14,6 +14,7 @@ from scipy.stats import ttest_rel
 RESULTS = Path(__file__).with_name("results")
 LEVEL = 0.05
 LAPTOP, PARTS, CIFAR10 = "laptop/task-incremental", "laptop-ablation", "laptop-cifar10"
+BLURRY = "laptop-blurry"
 
 # The claim, its metric, the folder, the row that should be better, and its rival.
 MUFAN = [
@@ -26,6 +27,7 @@ MUFAN = [
     ("It forgets less than DualNet †", "fm", LAPTOP, "mufan", "dualnet"),
     ("Multi-scale features raise LA †", "la", PARTS, "MF", "Baseline"),
     ("SPN raises LA", "la", PARTS, "SPN", "Baseline"),
+    ("SPN raises LA without the max-pool", "la", "laptop-spn", "SPN", "Baseline"),
     ("The structure-wise loss lowers FM", "fm", PARTS, "CSD", "Baseline"),
     ("Augmentation raises ACC", "acc", PARTS, "DA", "Baseline"),
     ("All four parts beat multi-scale features alone", "acc", PARTS, "MuFAN", "MF"),
@@ -44,6 +46,14 @@ INSTAPARAM = [
     ("It beats GSS with 100 images", "acc", CIFAR10, "InstAParam", "GSS-with-100-images"),
     ("It beats a separate network for each task", "acc", CIFAR10, "InstAParam", "Independent"),
     ("It forgets less than EWC", "fm", CIFAR10, "InstAParam", "EWC"),
+    ("It beats its single variant", "acc", CIFAR10, "InstAParam", "InstAParam-single"),
+    ("It beats a random path for each image", "acc", CIFAR10, "InstAParam", "Random-paths"),
+    ("It beats a random path for each task", "acc", CIFAR10, "InstAParam", "A-random-path-a-task"),
+    ("Exploration raises ACC", "acc", CIFAR10, "InstAParam", "No-exploration"),
+    ("With blurry boundaries, it beats EWC", "acc", BLURRY, "InstAParam", "EWC"),
+    ("With blurry boundaries, it beats HAT", "acc", BLURRY, "InstAParam", "HAT"),
+    ("With blurry boundaries, it beats A-GEM", "acc", BLURRY, "InstAParam", "A-GEM"),
+    ("With blurry boundaries, it beats GSS", "acc", BLURRY, "InstAParam", "GSS-Greedy"),
 ]
 
 
