@@ -79,6 +79,19 @@ def test_a_collapse_is_reported_by_the_run_and_its_report(tmp_path, caplog):
     assert "the routing of instaparam-single has collapsed" in report
 
 
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"threshold": 0}, "method.threshold nearer"),
+        ({"threshold": 0, "score_spread": 0}, "method.score_spread=4"),
+        ({"routing": "random", "random_share": 1}, "method.random_share nearer"),
+    ],
+)
+def test_the_advice_on_a_collapse_suits_the_settings(tmp_path, caplog, settings, advice):
+    run(tmp_path, **settings)
+    assert advice in caplog.text
+
+
 @pytest.mark.parametrize(("routing", "paths"), [("random", 40), ("random-per-task", 1)])
 def test_the_controls_are_no_collapse(tmp_path, caplog, routing, paths):
     found = run(tmp_path, routing=routing)["routing_diagnostics"]

@@ -7,6 +7,8 @@ from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.experiments.unused import unsuited_settings, unused_settings
 
+ROUTED = {"method.name": "instaparam"}
+
 
 def test_later_wins_defaults_preset_file_command_line(tmp_path):
     file = tmp_path / "mine.toml"
@@ -46,6 +48,7 @@ def test_a_written_spec_resolves_to_itself(tmp_path):
         ({"method.lr": -1}, r"method.lr=-1: input should be greater than 0"),
         ({"method.lr": float("nan")}, "method.lr=nan"),
         ({"model.width": "wide"}, "model.width='wide'"),
+        ({"model.train_encoder": "stats"}, "boolean.* It can also be 'statistics'"),
         ({"scenario.name": "online"}, "'task-free', 'blurry'"),
         ({"method.name": "er-ring", "scenario.name": "task-free"}, "cannot run in the task-free"),
         ({"run.precision": "bfloat16", "run.device": "cpu"}, "needs a CUDA device"),
@@ -103,6 +106,11 @@ def test_a_path_names_the_same_run_however_it_is_spelt(tmp_path, monkeypatch):
         ({"method.memory_size": 5, "method.memory_per_task": 5}, ["memory_size"]),
         ({"method.memory_per_task": 5, "scenario.name": "task-free"}, ["memory_per_task"]),
         ({"run.evaluate_every": 101}, ["evaluate_every"]),
+        ({"model.ccm": False, "model.ccm_keeps_channels": True}, ["ccm_keeps_channels"]),
+        (ROUTED | {"method.routing": "random", "method.controller_lr": 0.5}, ["controller_lr"]),
+        (ROUTED | {"method.routing": "random", "method.random_share": 0.3}, []),
+        (ROUTED | {"method.random_share": 0.3, "method.score_offset": 2}, ["random_share"]),
+        (ROUTED | {"method.score_spread": 0, "method.score_offset": 2}, ["score_offset"]),
     ],
     ids=str,
 )
@@ -120,6 +128,8 @@ def test_a_setting_without_effect_is_pointed_out(settings, unused):
         ({"scenario.name": "task-free"}, "abcdefghij", ["method.classes_per_task"]),
         ({"scenario.name": "task-free"}, "abcdefghijk", []),
         ({"scenario.name": "task-free", "method.relation_weight": 0}, "abcdefghij", []),
+        (ROUTED | {"scenario.batch_size": 1}, "ab", ["scenario.batch_size"]),
+        (ROUTED | {"scenario.batch_size": 1, "method.information_weight": 0}, "ab", []),
     ],
 )
 def test_a_default_that_does_not_suit_the_classes_is_pointed_out(settings, classes, named):

@@ -116,12 +116,22 @@ def _summarise(records: list[dict[str, Any]], usages: list[Usage]) -> dict[str, 
     }
 
 
-def collapse_warnings(diagnostics: dict[str, Any] | None) -> list[str]:
+def collapse_warnings(diagnostics: dict[str, Any] | None, method: dict[str, Any]) -> list[str]:
     collapsed = [task for task in (diagnostics or {}).get("tasks", ()) if task["collapsed"]]
     if not collapsed:
         return []
     counts = ", ".join(f"{each['distinct_paths']} in task {each['task'] + 1}" for each in collapsed)
-    return [
-        f"The routing has collapsed: nearly all images take the same blocks (distinct paths: "
-        f"{counts}). Try a lower method.controller_lr, or a higher method.score_spread."
-    ]
+    return [f"The routing has collapsed to few distinct paths: {counts}.{_advice(method)}"]
+
+
+def _advice(method: dict[str, Any]) -> str:
+    if "score_spread" not in method:  # a user's own method, with other settings
+        return ""
+    if method.get("routing") == "random":
+        return " Try method.random_share nearer to 0.5."
+    if not method["score_spread"]:
+        return " Try method.score_spread=4, or a lower method.controller_lr."
+    return (
+        " Try method.score_offset nearer to 0, method.threshold nearer to 0.5, "
+        "or a lower method.information_weight."
+    )

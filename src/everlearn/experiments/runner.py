@@ -106,7 +106,7 @@ def run_spec(
         training.run()
         results = _results(training)
         write_results(folder.results_file, results)
-        for warning in collapse_warnings(results["routing_diagnostics"]):
+        for warning in collapse_warnings(results["routing_diagnostics"], spec.method.model_dump()):
             warn(warning)
         folder.log("finish", step=training.position.step)
     if training.stop.signal is not None:  # it came too late to stop this run, but not the next

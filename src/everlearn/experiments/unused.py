@@ -1,7 +1,21 @@
 """Settings that have no effect on a run, or do not suit its classes, so that it can say so."""
 
+from typing import Any
+
 from everlearn.experiments.spec import Spec
 from everlearn.optim.optimizer import OptimizerConfig
+
+_CONTROLLER_SETTINGS = (
+    "controller_lr",
+    "score_spread",
+    "score_offset",
+    "information_weight",
+    "threshold",
+    "probability_bound",
+    "entropy_weight",
+    "exploration",
+    "exploration_counts",
+)
 
 
 def unused_settings(spec: Spec, train_images: int, listed: bool = False) -> list[str]:
@@ -44,6 +58,12 @@ def unsuited_settings(spec: Spec, class_names: list[str]) -> list[str]:
             f"The structure-wise loss starts after {2 * per_task} classes, and the stream has "
             f"{len(class_names)}. Lower method.classes_per_task."
         )
+    has_bonus = method.get("routing") == "controller" and method.get("information_weight")
+    if has_bonus and spec.scenario.batch_size == 1:
+        warnings.append(
+            "The controller's bonus compares the classes in a batch, so with one image it is "
+            "always 0, and the paths may not depend on the class. Raise scenario.batch_size."
+        )
     return warnings
 
 
@@ -72,6 +92,8 @@ def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
         reasons |= dict.fromkeys(("model.width", "model.norm", "model.stem"), "on a backbone")
     if model.pyramid != "top-down":
         reasons["model.norm"] = f"with model.pyramid={model.pyramid}, which has no ResNet"
+    if not model.ccm:
+        reasons["model.ccm_keeps_channels"] = "while model.ccm is false"
     if model.pyramid == "standard":
         keys = ("ccm", "ccm_keeps_channels", "csm_kernel", "width")
         reasons |= {f"model.{key}": "with model.pyramid=standard" for key in keys}
@@ -86,4 +108,15 @@ def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
             reasons["method.classes_per_task"] = "where tasks are told"
     if spec.budget.images is not None:
         reasons["method.memory_size"] = reasons["method.memory_per_task"] = "beside budget.images"
+    if "routing" in method and "score_spread" in method:
+        reasons |= _routing_reasons(method)
+    return reasons
+
+
+def _routing_reasons(method: dict[str, Any]) -> dict[str, str]:
+    if method["routing"] != "controller":
+        return {f"method.{key}": "under random routing" for key in _CONTROLLER_SETTINGS}
+    reasons = {"method.random_share": "while the controller picks the paths"}
+    if not method["score_spread"]:
+        reasons["method.score_offset"] = "while method.score_spread is 0"
     return reasons

@@ -30,7 +30,7 @@ def notes(protocol: Protocol) -> list[str]:
     if collapsed := [row.name for row in protocol.rows if _collapsed(row)]:
         lines.append(
             f"Warning: the routing of {', '.join(collapsed)} has collapsed. In some tasks, "
-            "nearly all images take the same blocks."
+            "the images take few distinct paths."
         )
     return lines
 
