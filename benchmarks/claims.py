@@ -13,7 +13,7 @@ from scipy.stats import ttest_rel
 
 RESULTS = Path(__file__).with_name("results")
 LEVEL = 0.05
-LAPTOP, PARTS, CIFAR10 = "laptop/task-incremental", "laptop-ablation", "laptop-cifar10"
+LAPTOP, PARTS, CIFAR10 = "laptop-shuffled", "laptop-ablation", "laptop-cifar10"
 BLURRY = "laptop-blurry"
 
 # The claim, its metric, the folder, the row that should be better, and its rival.
