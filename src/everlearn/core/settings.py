@@ -120,9 +120,10 @@ def _explain(error: ValidationError, section: str, values: Mapping[str, Any]) ->
     if key not in values:
         hint = " Name the images with --data SOURCE, or choose a preset." * (key == "source")
         return f"The setting {section}.{key} is required.{hint}"
-    for other in error.errors()[1:]:  # a union reports each of its types in turn
-        if other["type"] == "literal_error" != problem["type"] and other["loc"][:1] == (key,):
-            reason += f". It can also be {other['ctx']['expected']}"
+    if problem["type"] != "literal_error":
+        for other in error.errors()[1:]:  # a union reports each of its types in turn
+            if other["type"] == "literal_error" and other["loc"][:1] == (key,):
+                reason += f". It can also be {other['ctx']['expected']}"
     if isinstance(problem["input"], list) and problem["type"] in _WANTS_ONE_VALUE:
         reason = "give one value. A sweep tries several, listed in sweep.grid"
     if problem["type"] in ("int_parsing", "float_parsing") and "," in str(problem["input"]):
