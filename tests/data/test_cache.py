@@ -92,10 +92,8 @@ def test_the_fingerprint_follows_the_content_not_the_place(photos, tmp_path):
     assert load_dataset(tmp_path / "p").fingerprint != fingerprint
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_each_version_still_reads_and_its_fingerprint_still_holds(photos, version):
-    index, pixels = cache_file.read(FIXTURES / f"cache-v{version}.pixels")
-    assert index.format_version == version
+def test_the_fingerprint_that_stored_runs_recorded_still_holds(photos):
+    index, pixels = cache_file.read(FIXTURES / "cache-v2.pixels")
     assert (index.class_names, pixels[:, 0, 0, 0].tolist()) == (["a", "b"], [2, 3, 1, 4])
     assert load_dataset(photos).fingerprint == index.fingerprint
 

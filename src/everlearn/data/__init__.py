@@ -1,1 +1,1 @@
-"""Images in: decoding, sources, the cache and augmentation."""
+"""Finding and decoding images, and the cache of decoded ones. It needs no torch."""

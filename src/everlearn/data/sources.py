@@ -21,8 +21,6 @@ from everlearn.data.readers.class_folders import read_class_folders, report_othe
 from everlearn.data.readers.columns import Columns, check_roles
 from everlearn.data.readers.files import DiskFile, File, MemoryFile, Tree, list_folder
 
-__all__ = ["Item", "Source", "find_images", "open_source"]
-
 _KINDS = f"Give class folders of {FORMATS} files, a zip or tar of them, parquet, or a CSV list."
 _PARQUET = (".parquet", ".pq")
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.data.augment import Augment
 from everlearn.learner.base import Learner, Losses, Setup
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.ring import Ring
 from everlearn.memory.slots import Slots
+from everlearn.nn.augment import Augment
 from everlearn.nn.network import Network, evaluating
 from everlearn.optim.gradients import trainable
 from everlearn.optim.optimizer import Optimizer, OptimizerConfig

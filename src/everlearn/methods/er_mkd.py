@@ -7,13 +7,13 @@ from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.data.strong_augment import StrongAugment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import Rate
 from everlearn.losses.distillation import divergence
 from everlearn.methods.er import Er
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
+from everlearn.nn.strong_augment import StrongAugment
 from everlearn.nn.teacher import MeanTeacher
 from everlearn.optim.gradients import trainable
 from everlearn.optim.optimizer import OptimizerName

@@ -12,11 +12,11 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.seeding import generator
 from everlearn.core.state import Counter, to_device
-from everlearn.data.augment import crop_and_flip
 from everlearn.learner.base import Learner, Losses, Setup
 from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
 from everlearn.memory.balanced import Balanced
 from everlearn.methods.registry import register
+from everlearn.nn.augment import crop_and_flip
 from everlearn.nn.cached import CachedWeights
 from everlearn.nn.network import Network, evaluating
 from everlearn.optim.gradients import clipped, gradients, trainable

@@ -17,13 +17,13 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counter
-from everlearn.data.augment import Augment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import MemorySize, ReplayLearner
 from everlearn.losses.distillation import DistillationConfig, distillation, divergence
 from everlearn.losses.relations import RelationConfig, Relations
 from everlearn.memory.slots import Replay, Slots
 from everlearn.methods.registry import register
+from everlearn.nn.augment import Augment
 
 _NEVER = -1e4  # a logit whose probability is zero, and whose logarithm is finite
 

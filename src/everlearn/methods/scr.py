@@ -7,7 +7,6 @@ from torch import nn
 
 from everlearn.core.batch import Batch
 from everlearn.core.seeding import seeded
-from everlearn.data.strong_augment import StrongAugment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.nearest_mean import NearestMeanLearner
 from everlearn.learner.sgd import Rate
@@ -15,6 +14,7 @@ from everlearn.losses.contrastive import supervised_contrastive
 from everlearn.methods.registry import register
 from everlearn.nn.conv import Linear
 from everlearn.nn.network import Network
+from everlearn.nn.strong_augment import StrongAugment
 
 
 @register("scr")

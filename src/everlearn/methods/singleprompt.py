@@ -4,11 +4,11 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from everlearn.core.batch import Batch
-from everlearn.data.augment import Augment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.prompting import PromptLearner
 from everlearn.learner.sgd import Rate
 from everlearn.methods.registry import register
+from everlearn.nn.augment import Augment
 from everlearn.nn.backbones.prompts import prompted
 from everlearn.nn.head import CosineHead
 

@@ -48,7 +48,7 @@ def finish(file: IO[bytes], index: Index) -> None:
 
 
 def read(path: Path) -> tuple[Index, np.memmap] | None:
-    """None if the file is missing, damaged or of a newer version."""
+    """None if the file is missing, damaged or of another version."""
     try:
         with path.open("rb") as file:
             return read_open(file)
@@ -63,7 +63,7 @@ def read_open(file: IO[bytes]) -> tuple[Index, np.memmap]:
     index = Index(**json.loads(text))
     rows = len(index.train_labels) + len(index.test_labels)
     count, rest = divmod(pixel_bytes, 3 * index.size**2)
-    if index.format_version > FORMAT_VERSION or rest or (index.slots is None and count != rows):
+    if index.format_version != FORMAT_VERSION or rest or (index.slots is None and count != rows):
         raise ValueError("wrong version or length")
     return index, np.memmap(file, np.uint8, "r", shape=(count, 3, index.size, index.size))
 

@@ -5,7 +5,6 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from everlearn.core.batch import Batch
 from everlearn.core.errors import InputError
 from everlearn.core.layout import Scenario
-from everlearn.data.strong_augment import StrongAugment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
 from everlearn.losses.distillation import DistillationConfig, divergence
@@ -13,6 +12,7 @@ from everlearn.memory.slots import Slots
 from everlearn.methods.dualnet.networks import FastAndSlow, barlow_twins
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig
+from everlearn.nn.strong_augment import StrongAugment
 from everlearn.optim.gradients import trainable
 from everlearn.optim.optimizer import Optimizer
 from everlearn.optim.rollback import rollback

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Scenario
 from everlearn.core.state import Counter
-from everlearn.data.strong_augment import StrongAugment
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.nearest_mean import NearestMeanLearner
 from everlearn.learner.sgd import Rate
@@ -17,6 +16,7 @@ from everlearn.losses.contrastive import supervised_contrastive
 from everlearn.methods.mose.network import Experts
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig, refuse_model_settings
+from everlearn.nn.strong_augment import StrongAugment
 from everlearn.optim.optimizer import OptimizerName, WeightDecay
 
 _PER_CLASS = 7  # the most old images in a step, for each class seen

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from everlearn.core.state import to_device
-from everlearn.data.augment import Augment
+from everlearn.nn.augment import Augment
 
 ASPECT = (3 / 4, 4 / 3)
 JITTER, HUE = 0.4, 0.1

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as reference
 
 from everlearn.core.seeding import generator
-from everlearn.data.strong_augment import StrongAugment, blur, jitter, resized_crop, turn_hue
+from everlearn.nn.strong_augment import StrongAugment, blur, jitter, resized_crop, turn_hue
 
 PIXELS = torch.rand(2, 3, 8, 8, generator=generator(0))
 PIXELS[:, :, 0, 0] = 0.5  # a pixel with no hue

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.core.seeding import generator
-from everlearn.data.augment import crop_and_flip
+from everlearn.nn.augment import crop_and_flip
 
 
 @given(st.integers(0, 99), st.integers(1, 20), st.booleans())
