@@ -1,0 +1,1 @@
+"""Following cameras, and keeping the images that deserve a label."""
