@@ -13,7 +13,6 @@ from PIL import Image
 from teaching import NARROW, photo, tiny, tiny_settings, write_photos
 
 from everlearn import Classifier
-from everlearn.classifier.inbox import folder_name
 from everlearn.classifier.spec import combined
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -170,14 +169,6 @@ def test_info_says_that_the_model_changed_after_tuning(shop):
     assert "Tuned for a precision of 50%" in shop("info", "shop")[1]
     shop("learn", "shop", "b")
     assert "Tuned before the latest changes" in shop("info", "shop")[1]
-
-
-def test_teaching_back_a_sorted_inbox_warns_of_its_folders(shop):
-    for label in (None, "Sun flower.", "100% wool"):
-        shutil.copytree("b/blue", Path("sorted", folder_name(label)))
-    errors = shop("learn", "shop", "sorted")[2]
-    assert errors.count("--sort-into") == 2
-    assert "class named 'unknown'" in errors and "made for 'Sun flower.'" in errors
 
 
 def examples(page, language):

@@ -112,7 +112,7 @@ def test_predict_reads_any_data_set_that_learn_reads(weights, tmp_path):
         assert [each.label for each in found] == ["blue"] * 6 + ["red"] * 6
 
 
-@pytest.mark.parametrize("twin", ["Tea cup", "tea_cup", "tea\xa0cup", "tea cup.", "\uff54ea cup"])
+@pytest.mark.parametrize("twin", ["Tea cup", "tea_cup", "tea-cup", "tea cup.", "\uff54ea cup"])
 def test_names_that_look_alike_are_reported_however_they_arrive(weights, caplog, twin):
     first, second = tiny(weights), tiny(weights)
     first.learn(pairs("red") + pairs("blue"))

@@ -1,54 +1,30 @@
 """Filing images into folders by their labels. Nothing is overwritten. It needs no torch."""
 
-import hashlib
 import io
 import itertools
 import os
-import re
 import shutil
-from collections.abc import Iterable
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path, PurePath
-from urllib.parse import unquote
 
 from everlearn.core.errors import EverlearnError
+from everlearn.core.files import sync_folder
 from everlearn.core.log import warn
+from everlearn.data.folder_names import UNKNOWN_FOLDER, folder_name
 from everlearn.data.items import FileItem, Item
 from everlearn.data.readers.files import DiskFile
 
-UNKNOWN_FOLDER = "unknown"
-
-_LONGEST_NAME = 200
-# What any common file system refuses, hides or reads as part of a path.
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|%(?=[0-9A-F]{2})|^\.|[. ]$')
-_RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|{UNKNOWN_FOLDER}", re.IGNORECASE)
-
-
-def folder_name(label: str | None) -> str:
-    """A different, harmless name for each class. Unsafe characters are written as in a URL."""
-    if label is None:
-        return UNKNOWN_FOLDER
-    name = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label)
-    if _RESERVED.fullmatch(name):
-        name = f"%{ord(name[0]):02X}{name[1:]}"
-    if len(encoded := os.fsencode(name)) > _LONGEST_NAME:
-        start = encoded[:_LONGEST_NAME].decode(errors="ignore")
-        name = f"{start}-{hashlib.sha256(encoded).hexdigest()[:8]}"
-    return name
+_SCRATCH = ".everlearn-{}.partial"
+_ABANDONED_SECONDS = 600
 
 
 def warn_of_sorted_folders(new_classes: Iterable[str]) -> None:
-    """Only the user knows whether a folder was named by `folder_name`, so it is not decoded."""
-    for name in new_classes:
-        if name == UNKNOWN_FOLDER:
-            warn(
-                f"There is now a class named {name!r}. If it is the folder that predict "
-                "--sort-into fills with images of no class, forget this class."
-            )
-        elif (label := unquote(name)) != name and folder_name(label) == name:
-            warn(
-                f"There is now a class named {name!r}. If it is the folder that predict "
-                f"--sort-into made for {label!r}, rename it to that, with --join."
-            )
+    if UNKNOWN_FOLDER in new_classes:
+        warn(f"The new class {UNKNOWN_FOLDER!r} is not the answer for images of no class.")
 
 
 def file_into(folder: Path, item: Item, move: bool = False, white: float | None = None) -> Path:
@@ -58,10 +34,15 @@ def file_into(folder: Path, item: Item, move: bool = False, white: float | None 
     name, content = _as_file(item, white)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        target = _write_new(folder, name, content, source)
+        target = _link_new(source, folder, name, content) if move and source else None
+        if target is None:
+            with _scratch_copy(folder, content, source) as scratch:
+                target = _link_new(scratch, folder, name, content)
+                target = target or _rename_new(scratch, folder, name, content)
         if move and source is None:
             warn(f"{item.name} is not a file of its own, so it was copied.")
-        elif move and source is not None and not target.samefile(source):
+        elif move and source is not None and not _is_in_place(source, target):
+            sync_folder(folder)
             source.unlink()
     except OSError as error:
         where = error.filename or folder
@@ -78,26 +59,67 @@ def _as_file(item: Item, white: float | None) -> tuple[PurePath, bytes]:
     return PurePath(f"{name}.png"), png.getvalue()
 
 
-def _write_new(folder: Path, name: PurePath, content: bytes, source: Path | None) -> Path:
-    mode = 0o666 if source is None else source.stat().st_mode & 0o777
-    for number in itertools.count(1):
-        target = folder / (name if number == 1 else f"{name.stem} ({number}){name.suffix}")
+def _free_name(folder: Path, name: PurePath, content: bytes) -> tuple[Path, bool]:
+    """Where the image belongs, and whether an earlier run has put it there already."""
+    numbered = (f"{name.stem} ({number}){name.suffix}" for number in itertools.count(2))
+    target = folder / name
+    while os.path.lexists(target):
+        same_size = target.is_file() and target.stat().st_size == len(content)
+        if same_size and target.read_bytes() == content:
+            return target, True
+        target = folder / next(numbered)
+    return target, False
+
+
+def _link_new(file: Path, folder: Path, name: PurePath, content: bytes) -> Path | None:
+    """A hard link appears whole or not at all, and replaces nothing. None if none can be made."""
+    if file.is_symlink():
+        return None
+    while True:
+        target, is_there = _free_name(folder, name, content)
         try:
-            file = open(target, "xb", opener=lambda path, flags: os.open(path, flags, mode))  # noqa: SIM115
-        except FileExistsError:
-            same_size = target.is_file() and target.stat().st_size == len(content)
-            if same_size and target.read_bytes() == content:  # an earlier run put it there
-                break
+            if not is_there:
+                os.link(file, target)
+        except FileExistsError:  # another program took the name just now
             continue
-        try:
-            with file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        except BaseException:
-            target.unlink()
-            raise
+        except OSError:
+            return None
+        return target
+
+
+def _rename_new(scratch: Path, folder: Path, name: PurePath, content: bytes) -> Path:
+    """For a file system without hard links, such as a memory card's."""
+    target, is_there = _free_name(folder, name, content)
+    return target if is_there else scratch.rename(target)
+
+
+@contextmanager
+def _scratch_copy(folder: Path, content: bytes, source: Path | None) -> Iterator[Path]:
+    _remove_abandoned(folder)
+    scratch = folder / _SCRATCH.format(uuid.uuid4().hex)
+    mode = 0o666 if source is None else source.stat().st_mode & 0o777
+    try:
+        with open(scratch, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         if source is not None:
-            shutil.copystat(source, target)
-        break
-    return target
+            shutil.copystat(source, scratch)
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@lru_cache(maxsize=4096)
+def _remove_abandoned(folder: Path) -> None:
+    """What killed runs left. Once for each folder, because listing a large one is slow."""
+    for scratch in folder.glob(_SCRATCH.format("*")):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_ctime > _ABANDONED_SECONDS:
+                scratch.unlink()
+
+
+def _is_in_place(source: Path, target: Path) -> bool:
+    """Whether removing the source would remove the target, too. Two hard links are safe."""
+    same_folder = target.parent.samefile(source.parent)
+    return target.samefile(source) and (same_folder or target.is_symlink())

@@ -12,6 +12,10 @@ class InputError(EverlearnError, ValueError):
     """A setting, file or call is wrong, and the user can put it right. Exit status 2."""
 
 
+class OutOfMemory(EverlearnError):
+    """The machine ran out of memory. The input may be fine, so it is never skipped as damaged."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name: it suggests the nearest one, or lists them all."""
     names = sorted(known)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,6 +21,12 @@ from everlearn.data.images import BadImage, decode
 from everlearn.data.images.decoding import detached, fitting_white
 from everlearn.data.images.limits import check_bytes
 from everlearn.data.readers.files import DiskFile, File, MemoryFile, nfc
+
+# What comes along unseen with pasted text: spaces of other kinds, and marks of no width.
+_UNSEEN = {
+    **dict.fromkeys((0xA0, 0x202F, *range(0x2000, 0x200B)), " "),
+    **dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF, *range(0x202A, 0x202F))),
+}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -167,21 +173,25 @@ def gather(
     present = taught | tested
     order = list(dict.fromkeys(order)) if order is not None else label_order(present)
     names = [name for name in order if name in present]
-    spellings = Counter(map(_outline, names))
     gaps = {
         "Classes with no images": [name for name in order if name not in present],
         "Classes with no training images": [name for name in names if name not in taught],
         "Classes with no test images": [name for name in names if test and name not in tested],
-        "Separate classes whose names differ only in letter case, width or a full stop": [
-            name for name in names if spellings[_outline(name)] > 1
+        "Separate classes whose names look alike": [
+            " and ".join(map(repr, group)) for group in lookalikes(names)
         ],
     }
     notes = [*warnings, *(f"{gap}: {some(found)}." for gap, found in gaps.items() if found)]
     return Source(names, train, test or None, [printable(note) for note in notes])
 
 
-def _outline(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+def lookalikes(names: Iterable[str]) -> list[list[str]]:
+    """Groups such as "Coffee mug" and "coffee_mug". Only the user knows if they are one class."""
+    groups = defaultdict(list)
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        groups[re.sub(r"(?<=.)[\s_-]+", " ", plain)].append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def class_name(label: object) -> str:
@@ -192,7 +202,7 @@ def class_name(label: object) -> str:
         label = int(label)
     # A folder's name need not be valid UTF-8, but a class name must be.
     text = str(label).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-    return nfc(text).strip()
+    return nfc(text.translate(_UNSEEN)).strip()
 
 
 def label_order(names: Iterable[str]) -> list[str]:

@@ -12,14 +12,16 @@ from everlearn.core.folders import user_path
 from everlearn.core.text import printable
 from everlearn.data.datasets import named, read_official
 from everlearn.data.datasets.imagenet import read_with_split_lists
+from everlearn.data.folder_names import class_of_folder, means_no_label
 from everlearn.data.frames import expand_frames, named_frame, video
 from everlearn.data.frames.video import is_media_name, is_video_name
 from everlearn.data.images import FORMATS, is_image_name
-from everlearn.data.items import Item, Source, class_name, file_item, gather, some
+from everlearn.data.items import Item, Source, file_item, gather, some
 from everlearn.data.readers import archives, in_memory, lists
 from everlearn.data.readers.class_folders import read_class_folders, report_other_files
 from everlearn.data.readers.columns import Columns, check_roles
 from everlearn.data.readers.files import DiskFile, File, MemoryFile, Tree, list_folder
+from everlearn.data.readers.masks import without_masks
 
 _KINDS = f"Give class folders of {FORMATS} files, a zip or tar of them, parquet, or a CSV list."
 _PARQUET = (".parquet", ".pq")
@@ -102,6 +104,11 @@ def locate(source: str | Path) -> Path | str:
     return _existing(source, named.NAMES)
 
 
+def list_source(source: str | Path) -> Tree:
+    """The files of a folder or an archive, or else that one file."""
+    return _list(_existing(source))
+
+
 def files_read(place: Path | str, split_lists: Path | None, columns: Columns) -> list[str]:
     """Every file whose change would change the source. It costs a listing, and no decoding."""
     paths = [str(path) for path in split_lists.glob("*.csv")] if split_lists else []
@@ -175,7 +182,7 @@ def _find(images: Any, options: _Options, warnings: list[str]) -> list[Item]:
         elif not _file_at(str(entry)) and (frame := named_frame(str(entry), _file_at, clips)):
             items.append(frame)
         else:
-            items += _images_in(_list(_existing(entry)), options, warnings)
+            items += _images_in(list_source(entry), options, warnings)
     return items
 
 
@@ -189,7 +196,7 @@ def _images_in(tree: Tree, options: _Options, warnings: list[str]) -> list[Item]
     if tree.is_one_file and tree.path.suffix.lower() not in _PARQUET:
         return [file_item(file) for file in tree.files.values()]
     warnings += tree.warnings
-    tree = _without_unused_videos(tree, options, warnings)
+    tree = without_masks(_without_unused_videos(tree, options, warnings), warnings)
     images: list[Item] = [file_item(f) for key, f in tree.files.items() if is_media_name(key)]
     if images:
         report_other_files(tree.files, warnings)
@@ -248,10 +255,13 @@ def _read_layout(tree: Tree, options: _Options, notes: list[str]) -> Source:
     tree = _without_unused_videos(tree, options, notes)
     if found := _read_lists(tree, options.columns, notes):
         return found
+    tree = without_masks(tree, notes)
     if has_images and options.columns:
         notes.append(f"No list in {tree.path} gives labels, so the named columns are not used.")
     if has_images and tree.is_one_file:
-        label = class_name(tree.path.absolute().parent.name)
+        if means_no_label(folder := tree.path.absolute().parent.name):
+            raise InputError(f"{tree.path} has no class. Give one with --label.")
+        label = class_of_folder(folder)
         notes.append(f"{tree.path} takes its folder's name as its class: {label}.")
         return gather([file_item(DiskFile.at(tree.path), label)])
     if has_images:

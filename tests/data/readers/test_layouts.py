@@ -1,6 +1,7 @@
 """Each layout must give what clean class folders give."""
 
 import io
+import itertools
 import json
 import shutil
 import zipfile
@@ -132,7 +133,6 @@ def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
             "come from",
         ),
         ({f"{a}/{b}/1.png": 1 for a in "AB" for b in "xy"}, ["A", "B"], "same subfolders: x, y"),
-        ({"train/images/1.png": 1, "valid/images/1.png": 2}, ["images"], "taken for classes"),
         ({"train/1.png": 1}, ["train"], "taken for classes"),
         ({"train/a/1.png": 1, "train/b/1.png": 1, "new/1.png": 1}, ["new", "train"], "one class"),
         ({"train/all/a/1.png": 1, "train/all/b/1.png": 1}, ["all"], "all is read as one class"),
@@ -157,9 +157,9 @@ def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
         (FLAT | {"l.csv": "a.png,x\na.png,y"}, ["x", "y"], "different labels"),
         (FLAT | {"l.csv": "a.png,x\nb.png,y\nc.png,x y"}, ["x", "x y", "y"], "several labels"),
         (FLAT | {"l.csv": "a.png,0\nb.png,-1"}, ["-1", "0"], "taken for classes: -1"),
-        (FLAT | {"l.csv": "a.png,x.\nb.png,ｘ"}, ["x.", "ｘ"], "differ only in"),
+        (FLAT | {"l.csv": "a.png,x.\nb.png,ｘ"}, ["x.", "ｘ"], "look alike"),
     ],
-    ids=range(22),
+    ids=itertools.count(),
 )
 def test_doubtful_layouts(tmp_path, files, classes, warning):
     source = open_source(write(tmp_path / "in", files))
@@ -185,8 +185,9 @@ def test_doubtful_layouts(tmp_path, files, classes, warning):
         ({"0.png": 1, "1.png": 2, "l.csv": "n,photo,label\n0,1,a\n1,0,b"}, "names the images"),
         ({"/".join("d" * 70) + "/a.png": 1}, "64 levels"),
         (FLAT | {"l.jsonl": lines({"f": "a.png", "label": {"x": 1, "y": 1}})}, "several labels"),
+        ({"train/images/1.png": 1, "valid/images/1.png": 2}, "images in .* is no class"),
     ],
-    ids=range(9),
+    ids=itertools.count(),
 )
 def test_unclear_layouts_are_refused(tmp_path, files, message):
     with pytest.raises(InputError, match=message):

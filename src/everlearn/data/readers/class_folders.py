@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from everlearn.core.errors import InputError
+from everlearn.data.folder_names import class_of_folder, means_no_label
 from everlearn.data.frames.video import is_media_name
 from everlearn.data.images import FORMATS
 from everlearn.data.items import FileItem, Item, Source, class_name, file_item, gather, some
@@ -14,6 +15,8 @@ from everlearn.data.readers.files import File, Tree, base_name
 from everlearn.data.readers.splits import TRAIN, gather_splits, is_filler, parse_split, split_named
 
 _TEACHABLE_MACHINE = re.compile(r"(.+)-!-\d+\.\w+")
+_COPY = re.compile(r"recycle|trash|deleted|backup|snapshot|thumb", re.IGNORECASE)
+_HOW_TO_LABEL = "Put each class in a folder of its own, give a list of labels, or use --label."
 
 
 @dataclass(frozen=True)
@@ -74,31 +77,30 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
         _report_loose(root, warnings)
         root = inner
     if not root.filled:
-        label = class_name(root.name)
+        if means_no_label(root.name):
+            raise InputError(f"The images in {tree.path} have no class. {_HOW_TO_LABEL}")
+        label = class_of_folder(root.name)
         warnings.append(f"{tree.path} has no class folders, so its images are the class {label}.")
         return gather([file_item(file, label) for file in root.loose], warnings=warnings)
     ranks = {split_named(child.name) for child in root.filled}
     if len(ranks) > 1 and TRAIN in ranks and None not in ranks and not _splits(root):
         raise InputError(
-            f"The training images in {tree.path} are not in class folders. "
-            "Put each class in a folder of its own, or give a CSV list of path and label."
+            f"The training images in {tree.path} are not in class folders. {_HOW_TO_LABEL}"
         )
 
     items: dict[int, list[Item]] = defaultdict(list)
     names: set[str] = set()
-    for split, domain, name, folder in sorted(
-        _classes(root, domains, warnings), key=lambda found: found[0]
-    ):
-        label = class_name(name) or repr(name)
+    found = sorted(_classes(root, domains, warnings), key=lambda each: each[0])
+    for split, domain, name, folder in _without_tools_folders(found, warnings):
+        label = class_of_folder(name)
         label = label if split == TRAIN else _spelt_as_in_training(label, names)
         names.add(label)
         items[split] += [FileItem(f.name, label, f, domain=domain) for _, f in folder.images]
     used = {item.label for split in items.values() for item in split}
-    if all(is_filler(name) or split_named(name) is not None or name == "masks" for name in used):
-        warnings.append(
-            f"The folders {some(sorted(used))} were taken for classes. If they are not, put each "
-            "class in a folder of its own, or give a CSV list of path and label."
-        )
+    if used and all(is_filler(name) or split_named(name) is not None for name in used):
+        if all(map(is_filler, used)):
+            raise InputError(f"{some(sorted(used))} in {tree.path} is no class. {_HOW_TO_LABEL}")
+        warnings.append(f"The folders {some(sorted(used))} were taken for classes.")
     parsed = [parse_split(name) for name in used]
     trained = {each[1] for each in parsed if each and each[0] == TRAIN}
     if any(each and each[0] != TRAIN and each[1] in trained - {""} for each in parsed):
@@ -112,6 +114,37 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
 def report_other_files(files: Mapping[str, File], warnings: list[str]) -> None:
     if others := [file.name for key, file in files.items() if not is_media_name(key)]:
         warnings.append(f"Ignored files that are not named as {FORMATS}: {some(others, 3)}.")
+
+
+def _without_tools_folders(found: list[_Class], warnings: list[str]) -> Iterator[_Class]:
+    """Without the images that a tool could not label, and without copies of the class folders."""
+    classes = {
+        name: {_stem(key) for key, _ in folder.images}
+        for split, _, name, folder in found
+        if split == TRAIN and folder.loose and not name.isdecimal() and not is_filler(name)
+    }
+    for split, domain, name, folder in found:
+        left_out = f"Left out the {len(folder.images):,} images in {name}"
+        if means_no_label(name):
+            warnings.append(f"{left_out}, which have no label. To teach them, give one.")
+        elif _is_copy(folder, classes):
+            warnings.append(f"{left_out}, which is a backup or a recycle bin of the class folders.")
+        else:
+            yield split, domain, name, folder
+
+
+def _is_copy(folder: _Folder, classes: Mapping[str, set[str]]) -> bool:
+    """It holds the other classes' folders, and either its name or their files give it away."""
+    is_named_so = bool(_COPY.search(folder.name))
+    copies = 0
+    for key, _ in folder.images:
+        others = (part for part in key.split("/")[:-1] if part in classes and part != folder.name)
+        copies += any(is_named_so or _stem(key) in classes[other] for other in others)
+    return 2 * copies > len(folder.images)
+
+
+def _stem(key: str) -> str:
+    return base_name(key).rpartition(".")[0]
 
 
 def _classes(root: _Folder, domains: bool, warnings: list[str]) -> Iterator[_Class]:

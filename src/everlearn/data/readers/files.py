@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -14,10 +15,16 @@ from everlearn.core.errors import InputError
 MAX_DEPTH = 64
 MAX_FILES = 5_000_000
 
-_SYSTEM_NAMES = {
-    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir"),
-    *("$recycle.bin", "#recycle", "system volume information", "lost+found"),
-}
+# What operating systems, network drives and sync tools keep among the user's files.
+_HIDDEN = re.compile(
+    r"""
+    \..* | ~\$.* | __macosx | __pycache__ | (eh)?thumbs\.db | desktop\.ini | icon\r | lost\+found
+    | system\ volume\ information | found\.\d{3} | (?-i:RECYCLE[RD]) | dfsrprivate | _gsdata_
+    | network\ trash\ folder | temporary\ items | thevolumesettingsfolder | trashbox | nas_prog
+    | [@#$~]_* (.*(recycle|snapshot|trash|thumb).* | eadir | syno.* | sharebin | transcode | tmp)
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
 
 
 class File(Hashable, Protocol):
@@ -185,7 +192,7 @@ def canonical(path: Path) -> Path:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+    return bool(_HIDDEN.fullmatch(name))
 
 
 def base_name(key: str) -> str:
