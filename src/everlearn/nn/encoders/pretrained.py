@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from everlearn.core.errors import EverlearnError, InputError
+from everlearn.encoders.weights import require_hash
 from everlearn.nn import weights
 from everlearn.nn.cached import CachedWeights
 from everlearn.nn.encoders import custom, dinov2, registry
@@ -47,8 +48,8 @@ class Pretrained(CachedWeights):
                 load_pretrained(network, _adapt(tensors, network), name, record["source"])
                 self.record.value = record
             elif own and (own.brings_weights(network) if pretrained is None else pretrained):
-                self.record.value = custom.record_of(name, network)
-                weights.require_hash(self.record.value, sha256)
+                record = self.record.value = custom.record_of(name, network)
+                require_hash(name, record["source"], record["sha256"], sha256)
         self.train()
 
     def train(self, mode: bool = True) -> Self:

@@ -4,15 +4,14 @@ import re
 from difflib import get_close_matches
 
 from everlearn.core.errors import InputError, unknown_name
+from everlearn.encoders.factory import DEFAULT_ENCODER as DEFAULT_ENCODER
+from everlearn.encoders.factory import DINOV2
 
-DEFAULT_ENCODER = "facebook/dinov2-small"
 SSDLITE = "ssdlite"
 
 # Models outside timm's collection whose weights fit one of its architectures.
 _ARCHITECTURES = {
-    DEFAULT_ENCODER: "vit_small_patch14_dinov2",
-    "facebook/dinov2-base": "vit_base_patch14_dinov2",
-    "facebook/dinov2-large": "vit_large_patch14_dinov2",
+    **DINOV2,
     "facebook/dino-resnet-50": "resnet50",
     "microsoft/resnet-50": "resnet50",
 }
@@ -33,6 +32,19 @@ def architecture(name: str) -> str:
     if short not in tagged:
         raise unknown_name("encoder", name, tagged or [family])
     return short
+
+
+def patch_size(name: str) -> int:
+    """The side of the patches that the network reads. 1 if it has none, or is not timm's."""
+    import timm
+    import torch
+
+    try:
+        with torch.device("meta"):
+            outline = timm.create_model(architecture(name))
+        return int(outline.patch_embed.patch_size[0])
+    except (InputError, AttributeError, TypeError, RuntimeError):
+        return 1
 
 
 def repository(name: str) -> str:

@@ -1,27 +1,26 @@
-"""Several views of one forward pass: MuFAN's multi-scale features, as fixed vectors.
-
-The last layer of an encoder has thrown away position, shape and fine texture, which decide the
-class in many fields. Each view keeps one such thing.
-"""
+"""The views of `encoders/views.py` in torch, for any network that shows its maps."""
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, Literal, get_args
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from everlearn.encoders.encoding import VIEWS as VIEWS
+from everlearn.encoders.encoding import View as View
+from everlearn.encoders.views import (
+    EDGE_CELLS,
+    EDGE_PIXELS,
+    GRID,
+    GRID_CHANNELS,
+    ORIENTATIONS,
+    WIDEST,
+    projection,
+    shares,
+)
 from everlearn.nn.encoders.embedder import Embedder
-
-View = Literal["summary", "texture", "peaks", "layout", "edges"]
-VIEWS: tuple[View, ...] = get_args(View)
-
-_WIDEST = 768
-_GRID, _GRID_CHANNELS = 4, 32
-_EDGE_PIXELS, _EDGE_CELLS, _ORIENTATIONS = 32, 8, 9
 
 
 class ViewEmbedder(Embedder):
@@ -92,30 +91,30 @@ def texture(*maps: Tensor) -> Tensor:
     for each in maps:
         mean = each.mean((2, 3), keepdim=True)
         parts += [mean, ((each - mean).square().mean((2, 3)) + 1e-8).sqrt()]
-    return _narrowed(_joined(parts), _WIDEST)
+    return _narrowed(_joined(parts), WIDEST)
 
 
 def peaks(*maps: Tensor) -> Tensor:
     """The strongest response of each channel, so that a small detail is not averaged away."""
-    return _narrowed(_joined([each.amax((2, 3)) for each in maps]), _WIDEST)
+    return _narrowed(_joined([each.amax((2, 3)) for each in maps]), WIDEST)
 
 
 def layout(*maps: Tensor) -> Tensor:
     """What is where, on a coarse grid."""
-    cells = (_pooled(each, _GRID, blend=False).permute(0, 2, 3, 1) for each in maps)
-    return _joined([_narrowed(each, _GRID_CHANNELS) for each in cells])
+    cells = (_pooled(each, GRID, blend=False).permute(0, 2, 3, 1) for each in maps)
+    return _joined([_narrowed(each, GRID_CHANNELS) for each in cells])
 
 
 def edges(pixels: Tensor) -> Tensor:
     """A histogram of oriented gradients, which needs no weights."""
-    small = F.pad(_pooled(pixels, _EDGE_PIXELS, blend=False), (1, 1, 1, 1), mode="replicate")
+    small = F.pad(_pooled(pixels, EDGE_PIXELS, blend=False), (1, 1, 1, 1), mode="replicate")
     across = (small[..., 1:-1, 2:] - small[..., 1:-1, :-2])[:, :, None]
     down = (small[..., 2:, 1:-1] - small[..., :-2, 1:-1])[:, :, None]
     strength = (across.square() + down.square() + 1e-6).sqrt()
-    angles = torch.arange(_ORIENTATIONS).view(-1, 1, 1).to(pixels) * (math.pi / _ORIENTATIONS)
+    angles = torch.arange(ORIENTATIONS).view(-1, 1, 1).to(pixels) * (math.pi / ORIENTATIONS)
     # A high power of the cosine is a smooth bin, about 30 degrees wide.
     alignment = ((across * angles.cos() + down * angles.sin()) / strength) ** 16
-    cells = _pooled((strength * alignment).sum(1), _EDGE_CELLS, blend=True)
+    cells = _pooled((strength * alignment).sum(1), EDGE_CELLS, blend=True)
     energy = F.avg_pool2d(cells.square().sum(1, keepdim=True), 3, 1, 1, count_include_pad=False)
     return (cells / (energy + 1e-4).sqrt() + 1e-3).sqrt().flatten(1)
 
@@ -127,28 +126,11 @@ def _joined(parts: list[Tensor]) -> Tensor:
 def _narrowed(values: Tensor, width: int) -> Tensor:
     if values.shape[-1] <= width:
         return values
-    return values @ torch.from_numpy(_projection(int(values.shape[-1]), width)).to(values)
+    return values @ torch.from_numpy(projection(int(values.shape[-1]), width)).to(values)
 
 
 def _pooled(maps: Tensor, cells: int, blend: bool) -> Tensor:
     rows, columns = (
-        torch.from_numpy(_shares(int(side), cells, blend)).to(maps) for side in maps.shape[2:]
+        torch.from_numpy(shares(int(side), cells, blend)).to(maps) for side in maps.shape[2:]
     )
     return rows.T @ (maps @ columns)
-
-
-@cache
-def _projection(inputs: int, outputs: int) -> np.ndarray:
-    """Random orthonormal columns. NumPy's legacy generator never changes, as saved models need."""
-    q, r = np.linalg.qr(np.random.RandomState(0).standard_normal((inputs, outputs)))
-    return (q * np.sign(r.diagonal())).astype(np.float32)
-
-
-@cache
-def _shares(side: int, cells: int, blend: bool) -> np.ndarray:
-    """How much each position counts for each cell: by overlap, or by nearness to its middle."""
-    start = np.arange(side)[:, None] * cells / side - np.arange(cells)
-    end = start + cells / side
-    overlap = end.clip(0, 1) - start.clip(0, 1)
-    shares = (1 - abs((start + end) / 2 - 0.5)).clip(0) if blend else overlap
-    return (shares / shares.sum(0)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Images in, features out. Only `torch_adapter` imports torch."""
