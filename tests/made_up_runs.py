@@ -3,6 +3,7 @@
 import json
 
 from everlearn.experiments.metrics import matrix_metrics
+from everlearn.experiments.migrations import SETTINGS_VERSION
 
 AWKWARD = ["<b>", "=1+1", "50% $off_$", "ひまわり", "a|b \\c & {d}", "_x^~#[y]"]
 
@@ -24,6 +25,7 @@ def write_run(folder, method="er", seed=0, matrix=None, settings=None, **entries
     results = {
         "format_version": 1,
         "spec": spec,
+        "settings_version": SETTINGS_VERSION,
         "environment": {"everlearn": "0.1.0"},
         "encoder": None,
         "data": {"fingerprint": "f00d", "image_size": 32, "evaluated_on": split},

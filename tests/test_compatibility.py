@@ -1,4 +1,4 @@
-"""What was written against the first release, and what it stored, still works."""
+"""What the earlier releases stored still opens, and their documented names still import."""
 
 import json
 import pkgutil
@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 import everlearn
+from everlearn.experiments.folder import stored_settings
 
 ARCHIVE = Path(__file__).with_name("fixtures") / "stopped-runs-v1.tar.xz"
 METHODS = """agem ctn der derpp dualnet er er-ace er-mkd er-ring ewc finetune gem gss hat
 independent instaparam instaparam-single joint mer mir mufan ridge rpsnet slda"""
-NAMES = """Batch Classifier Dice EverlearnError InputError Layout Learner ReplayLearner SgdLearner
+NAMES = """Batch Classifier EverlearnError InputError Layout Learner ReplayLearner SgdLearner
 build_learner check_method load_learner register report run sweep core.engine.use_engine
 nn.config.ModelConfig nn.multiscale.MultiScale nn.pyramid.Pyramid nn.resnet.ResNet nn.norms.SPN
 nn.norms.make_norm nn.norms.swap_batch_norms nn.conv.Conv nn.weights.from_saved_state
@@ -33,10 +34,13 @@ def test_a_documented_name_is_where_it_was(name):
 
 
 @pytest.mark.parametrize("method", METHODS.split())
-def test_a_stopped_run_goes_on_with_its_old_command_to_the_same_end(method, stopped, monkeypatch):
+def test_a_stopped_run_goes_on_from_its_folder_to_the_same_end(method, stopped, monkeypatch):
     monkeypatch.chdir(stopped)
     expected = json.loads(Path("expected.json").read_text())[method]
-    everlearn.run(settings=expected["settings"], quiet=True)
+    stored = stored_settings(Path(expected["folder"]))
+    # A setting that is missing here would take today's default: add it to migrations.py.
+    assert stored.settings({}).keys() >= stored.spec({}).identity().keys()
+    everlearn.run(expected["folder"], quiet=True)
     events = Path(expected["folder"], "events.jsonl").read_text().splitlines()
     steps = {event["event"]: event["step"] for event in map(json.loads, events)}
     assert (steps["resume"], steps["finish"]) == (3, 4)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from everlearn.core.errors import EverlearnError as EverlearnError
     from everlearn.core.errors import InputError as InputError
     from everlearn.core.layout import Layout as Layout
-    from everlearn.core.seeding import Dice as Dice
     from everlearn.core.seeding import RandomStream as RandomStream
     from everlearn.experiments.runner import load_learner as load_learner
     from everlearn.experiments.runner import run as run
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 _HOMES = {
     "Batch": "core.batch",
     "Classifier": "classifier.api",
-    "Dice": "core.seeding",
     "EverlearnError": "core.errors",
     "ExportedClassifier": "classifier.export.exported",
     "InputError": "core.errors",

@@ -53,8 +53,7 @@ def test_where_and_how_a_run_executed_does_not_split_a_row(tmp_path):
     write_run(tmp_path / "a", seed=0)
     execution = {"run.device": "cuda", "run.engine": "plain", "run.tensorboard": True}
     write_run(tmp_path / "b", seed=1, settings=execution | {"data.source": "D:\\sets\\toys"})
-    later = {"method.new": None, "run.record_embeddings": False}
-    write_run(tmp_path / "c", seed=2, settings=later, non_default=[])
+    write_run(tmp_path / "c", seed=2, settings={"method.new": None})
     assert columns(everlearn.report(tmp_path), "seeds") == [(3,)]
 
 

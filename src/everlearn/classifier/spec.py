@@ -10,7 +10,7 @@ from everlearn.classifier.reading import Box, Framing
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.layout import Scenario
-from everlearn.core.settings import SETTINGS_VERSION, Settings, flatten, resolve
+from everlearn.core.settings import Settings, flatten, resolve
 from everlearn.learner.base import Learner
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
@@ -83,7 +83,7 @@ class ModelSpec:
     classifier: ClassifierOptions
 
     @classmethod
-    def resolve(cls, settings: Mapping[str, Any], version: int = SETTINGS_VERSION) -> Self:
+    def resolve(cls, settings: Mapping[str, Any], version: int = 2) -> Self:
         """Check dotted settings, and fill in the defaults of `version`."""
         values = dict(settings)
         learner = get_method(str(values.pop("method.name", DEFAULT_METHOD)))
@@ -100,7 +100,7 @@ class ModelSpec:
             "classifier": ClassifierOptions,
         }
         values = flatten({"model": learner.model_defaults}) | values
-        spec = cls(learner, **resolve(values, sections, learner.name, version))
+        spec = cls(learner, **resolve(values, sections, learner.name))
         learner.require(spec.scenario, spec.model)
         return spec
 

@@ -13,7 +13,7 @@ _METHOD = "A name from `everlearn methods`, or FILE.py:Class."
 
 
 def run(
-    preset: Annotated[str | None, Argument(metavar="[PRESET | FILE.toml]")] = None,
+    preset: Annotated[str | None, Argument(metavar="[PRESET | FILE.toml | FOLDER]")] = None,
     method: Annotated[str | None, Option(metavar="M", help=_METHOD)] = None,
     data: Data = None,
     scenario: Annotated[str | None, Option(metavar="S", help=_SCENARIOS)] = None,
@@ -25,7 +25,7 @@ def run(
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's own folder.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Run one method on one stream. The same command resumes a stopped run."""
+    """Run one method on one stream. The same command, or the run's folder, resumes it."""
     from everlearn.experiments import runner
     from everlearn.reports.summary import print_run
 

@@ -39,6 +39,3 @@ class RandomStream(nn.Module):
     def roll(self) -> torch.Generator:
         self.rolls.value += 1
         return generator(self.seed, self.purpose, self.rolls.value)
-
-
-Dice = RandomStream  # its first public name

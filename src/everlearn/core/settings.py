@@ -1,7 +1,6 @@
 """Typed groups of settings, and the resolver that fills them from dotted keys."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,22 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from everlearn.core.errors import InputError, unknown_name
 
-SETTINGS_VERSION = 2
-"""Raised by a release that changes a default. Whatever stores settings stores this too."""
-
 _WANTS_ONE_VALUE = ("int_type", "float_type", "bool_type", "string_type", "literal_error")
-
-
-@dataclass(frozen=True)
-class Before:
-    """A setting's value before `version`, when it did not exist or had another default.
-
-    Write `views: Annotated[int, Before(1)] = 4`. A new setting whose default keeps the old
-    behaviour needs no mark.
-    """
-
-    value: Any
-    version: int = 2
 
 
 class Settings(BaseModel):
@@ -54,40 +38,13 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(_explain(error, section, values)) from None
 
-    @classmethod
-    def earlier_defaults(cls, version: int) -> dict[str, Any]:
-        """The defaults of `version` that differ from today's."""
-        marks = [
-            (key, mark)
-            for key, field in cls.model_fields.items()
-            for mark in field.metadata
-            if isinstance(mark, Before) and version < mark.version
-        ]
-        return {key: mark.value for key, mark in sorted(marks, key=lambda pair: -pair[1].version)}
-
-    def non_default(self) -> dict[str, Any]:
-        """The values that differ from the first defaults. No later release changes this."""
-        earlier = self.earlier_defaults(1)
-        chosen = self.model_dump(exclude_defaults=True)
-        return {
-            key: value
-            for key, value in self.model_dump().items()
-            if (value != earlier[key] if key in earlier else key in chosen)
-        }
-
 
 def resolve(
-    settings: Mapping[str, Any],
-    sections: Mapping[str, type[Settings]],
-    method: str,
-    version: int = SETTINGS_VERSION,
+    settings: Mapping[str, Any], sections: Mapping[str, type[Settings]], method: str
 ) -> dict[str, Any]:
-    """Each section's checked settings, from dotted keys and the defaults of `version`.
-
-    Read stored settings with version 1: a key that they lack did not exist yet.
-    """
+    """Each section's checked settings, from dotted keys and the defaults."""
     known = [f"{name}.{key}" for name, group in sections.items() for key in group.model_fields]
-    given = {name: group.earlier_defaults(version) for name, group in sections.items()}
+    given: dict[str, dict[str, Any]] = {name: {} for name in sections}
     for key, value in settings.items():
         section, _, name = key.partition(".")
         if key not in known:
@@ -118,8 +75,10 @@ def _explain(error: ValidationError, section: str, values: Mapping[str, Any]) ->
         return reason
     key = str(problem["loc"][0])
     if key not in values:
-        hint = " Name the images with --data SOURCE, or choose a preset." * (key == "source")
-        return f"The setting {section}.{key} is required.{hint}"
+        required = f"The setting {section}.{key} is required."
+        if key == "source":
+            return f"{required} Name the images with --data SOURCE, or choose a preset."
+        return required
     if problem["type"] != "literal_error":
         for other in error.errors()[1:]:  # a union reports each of its types in turn
             if other["type"] == "literal_error" and other["loc"][:1] == (key,):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from everlearn.core import tensor_file
 from everlearn.core.errors import InputError
+from everlearn.experiments.migrations import upgrade_checkpoint
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 FROZEN_FILE = "frozen.safetensors"
@@ -67,7 +68,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             raise
         what = path.name if FROZEN_FILE in str(error) else "it"
         raise InputError(f"{error} Restore it, or delete {what} to start the run again.") from None
-    return state, notes
+    return state, upgrade_checkpoint(notes, path)
 
 
 def _digest(tensor: Tensor) -> str:

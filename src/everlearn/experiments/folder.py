@@ -13,6 +13,7 @@ from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import remove_leftovers, write_text
 from everlearn.core.locks import locked
 from everlearn.core.log import warn
+from everlearn.core.settings import flatten
 from everlearn.experiments.checkpoints import (
     CHECKPOINT_FILE,
     FROZEN_FILE,
@@ -20,8 +21,9 @@ from everlearn.experiments.checkpoints import (
     read_checkpoint,
 )
 from everlearn.experiments.code_digest import was_edited
+from everlearn.experiments.migrations import SETTINGS_VERSION
 from everlearn.experiments.results import Results, read_results
-from everlearn.experiments.settings_file import load_settings
+from everlearn.experiments.settings_file import SettingsFile, load_settings
 from everlearn.experiments.spec import Spec
 
 EVENTS_VERSION = 1
@@ -43,7 +45,7 @@ class RunFolder:
             raise InputError(f"{self.path} is a file. A run needs a folder.")
         if self.results_file.exists():
             results = read_results(self.results_file)
-            self._require_same(Spec.resolve(results["spec"], version=1))
+            self._require_same(Spec.resolve(results["spec"]))
             if was_edited(results.get("code"), self.spec.code):
                 raise InputError(
                     f"Your method's or backbone's code has changed since the run in "
@@ -52,7 +54,7 @@ class RunFolder:
             return results
         if self.spec_file.exists():
             try:
-                stored = load_settings(self.spec_file, self.spec.version).spec({})
+                stored = load_settings(self.spec_file).spec({})
             except InputError as error:
                 raise InputError(f"Fix or delete {self.spec_file}. {error}") from None
             self._require_same(stored)
@@ -80,7 +82,7 @@ class RunFolder:
         if not self.checkpoint_file.exists():
             return None
         state, notes = self._checkpoints.load()
-        self._require_same(Spec.resolve(notes["spec"], version=1))
+        self._require_same(Spec.resolve(notes["spec"]))
         if was_edited(notes.get("code"), self.spec.code):
             warn(
                 f"Your method's or backbone's code has changed since the checkpoint, so this "
@@ -91,7 +93,7 @@ class RunFolder:
     def header(self) -> dict[str, Any]:
         """What identifies the run, in its checkpoint and its results."""
         spec = self.spec
-        return {"spec": spec.to_dict(), "settings_version": spec.version, "code": spec.code}
+        return {"spec": spec.to_dict(), "settings_version": SETTINGS_VERSION, "code": spec.code}
 
     def log(self, event: str, **details: Any) -> None:
         time = datetime.now(UTC).isoformat(timespec="seconds")
@@ -100,7 +102,9 @@ class RunFolder:
             with self.events_file.open("ab+") as file:
                 file.seek(max(file.tell() - 1, 0))
                 torn = file.read(1) not in (b"", b"\n")  # by a kill or a full disk
-                file.write(b"\n" * torn + json.dumps(record).encode() + b"\n")
+                if torn:
+                    file.write(b"\n")
+                file.write(json.dumps(record).encode() + b"\n")
         except OSError as error:
             raise EverlearnError(f"Cannot write in {self.path}: {error.strerror}.") from error
 
@@ -108,14 +112,24 @@ class RunFolder:
         if differences := self.spec.differences(stored):
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(differences[:3])}). "
-                "Choose another folder with --out."
+                "Choose another folder with --out, or give that one to `everlearn run` to go on "
+                "with its own settings."
             )
 
 
-def settings_version(folder: Path) -> int | None:
-    """Whose defaults the run in `folder` began with. None if no run has begun there."""
-    if (file := folder / "results.json").is_file():
-        return int(read_results(file).get("settings_version", 1))
-    if (file := folder / CHECKPOINT_FILE).is_file():
-        return int(read_checkpoint(file)[1].get("settings_version", 1))
+def stored_header(folder: Path) -> dict[str, Any] | None:
+    """What `RunFolder.header` said of the run in `folder`. None if none has begun there."""
+    if (folder / "results.json").is_file():
+        return read_results(folder / "results.json")
+    if (folder / CHECKPOINT_FILE).is_file():
+        return read_checkpoint(folder / CHECKPOINT_FILE)[1]
     return None
+
+
+def stored_settings(folder: Path) -> SettingsFile:
+    """All the settings of the run in `folder`, whatever today's defaults are."""
+    if header := stored_header(folder):
+        return SettingsFile(layers=[(None, flatten(header["spec"]))])
+    if (folder / "spec.toml").is_file():
+        return load_settings(folder / "spec.toml")
+    return load_settings(folder)  # which says what else the folder may be

@@ -44,12 +44,13 @@ def is_python_data(data: Any) -> bool:
     return data is not None and not isinstance(data, str | os.PathLike)
 
 
-def load_data(spec: Spec) -> Inputs:
+def load_data(spec: Spec, whole: bool = False) -> Inputs:
+    """Of a large source, only the images that the run uses are decoded, unless it is `whole`."""
     data = spec.data
     if data.source.startswith(PYTHON_DATA):
         raise InputError(f"{data.source} was Python data. Give it again, with run(data=...).")
     by_domain = spec.scenario.name == "domain-incremental"
-    return Inputs(_decode(data.source, spec, by_domain), data.source)
+    return Inputs(_decode(data.source, spec, by_domain, whole), data.source)
 
 
 def load_python_data(data: Any, spec: Spec) -> Inputs:
@@ -63,7 +64,9 @@ def load_python_data(data: Any, spec: Spec) -> Inputs:
     name = getattr(data, "name", None)
     name = name if isinstance(name, str) else type(data).__name__
     in_order = listed and not getattr(data, "shuffle", True)
-    label = f"{PYTHON_DATA}{name}{'-in-order' * in_order}-{dataset.fingerprint[:12]}"
+    if in_order:
+        name += "-in-order"
+    label = f"{PYTHON_DATA}{name}-{dataset.fingerprint[:12]}"
     return Inputs(dataset, label, listed, in_order)
 
 
@@ -78,10 +81,8 @@ def _warn_of_random_transforms(source: Source) -> None:
                 return
 
 
-def _decode(source: Any, spec: Spec, domains: bool) -> Dataset:
+def _decode(source: Any, spec: Spec, domains: bool, whole: bool = False) -> Dataset:
     data = spec.data
-    # A run of the first release knows its images by the fingerprint of the whole source.
-    keep = partial(rows_in_use, data=data) if spec.version > 1 else None
     return load_dataset(
         source,
         data.size,
@@ -90,5 +91,5 @@ def _decode(source: Any, spec: Spec, domains: bool) -> Dataset:
         columns=data.columns(),
         domains=domains,
         white=data.white_level,
-        keep=keep,
+        keep=None if whole else partial(rows_in_use, data=data),
     )

@@ -7,6 +7,7 @@ from typing import Any
 from everlearn.core.errors import InputError
 from everlearn.core.files import write_text
 from everlearn.core.versions import require_version
+from everlearn.experiments.migrations import upgrade_results
 
 RESULTS_VERSION = 1
 SWEEP_VERSION = 1
@@ -35,9 +36,9 @@ def write_results(path: Path, results: Results) -> None:
 
 def read_results(path: Path) -> Results:
     results = read_versioned(path, RESULTS_VERSION)
-    if not all(key in results for key in _REQUIRED):
+    if not all(key in results for key in _REQUIRED) or not isinstance(results["spec"], dict):
         raise InputError(f"{path} is not an everlearn results file.")
-    return results
+    return upgrade_results(results, path)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from everlearn.experiments import machine, metrics
 from everlearn.experiments.checkpoints import CHECKPOINT_FILE, read_checkpoint
 from everlearn.experiments.code_digest import ignoring_side_effects
 from everlearn.experiments.events import Callback
-from everlearn.experiments.folder import RunFolder, settings_version
+from everlearn.experiments.folder import RunFolder, stored_settings
 from everlearn.experiments.inputs import (
     PYTHON_DATA,
     Inputs,
@@ -27,7 +26,7 @@ from everlearn.experiments.inputs import (
 from everlearn.experiments.own_methods import Method, method_name
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
 from everlearn.experiments.routing import collapse_warnings, diagnose_routing
-from everlearn.experiments.settings_file import load_settings
+from everlearn.experiments.settings_file import is_folder, load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.experiments.training import Training
 from everlearn.experiments.unused import unsuited_settings, unused_settings
@@ -51,7 +50,8 @@ def run(
 ) -> Results:
     """Run a method on a stream, and return what `results.json` holds.
 
-    `preset` is a preset's name or a TOML file. `method` is a name, a class or `FILE.py:Class`.
+    `preset` is a preset's name, a TOML file, or a run's folder, which resumes with its own
+    settings. `method` is a name, a class or `FILE.py:Class`.
     `data` is a data set's name, a path, Python data or a `Stream`. `settings` has dotted keys,
     such as `{"model.width": 20}`. `callback` gets an `Event` after each step and evaluation.
     A stopped run in `out` resumes, and a finished one returns at once.
@@ -68,11 +68,16 @@ def run(
     for key, value in flatten(shortcuts).items():
         if value is not None and overrides.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
+    if preset is not None and is_folder(preset):
+        file, out = stored_settings(user_path(preset)), out or preset
+    else:
+        file = load_settings(preset)
     inputs = None
     if is_python_data(data):
-        inputs = load_python_data(data, load_settings(preset).spec(overrides))
+        inputs = load_python_data(data, file.spec(overrides))
         overrides["data.source"] = inputs.source
-    spec, folder = _find_run(preset, overrides, None if out is None else user_path(out))
+    spec = file.spec(overrides)
+    folder = _default_folder(spec) if out is None else user_path(out)
     return run_spec(spec, folder, quiet, inputs, callback)
 
 
@@ -122,34 +127,18 @@ def load_learner(folder: str | Path, method: Method | None = None) -> Learner:
     if method is not None:
         method_name(method)
     state, notes = read_checkpoint(user_path(folder) / CHECKPOINT_FILE)
-    spec = Spec.resolve(notes["spec"], version=1)
+    spec = Spec.resolve(notes["spec"])
     layout, config = Layout(tuple(notes["layout"])), spec.method_within_budget(len(notes["tasks"]))
     learner = spec.learner.restore(config, spec.setup(notes["image_size"]), layout, state)
-    names = notes.get("classes") or [name for task in notes["tasks"] for name in task]
-    learner.class_names = names[: layout.classes]
+    learner.class_names = notes["classes"][: layout.classes]
     return learner
 
 
-def _find_run(
-    preset: str | Path | None, overrides: Mapping[str, Any], out: Path | None
-) -> tuple[Spec, Path]:
-    """A run that an earlier release began goes on with that release's defaults."""
-    spec = load_settings(preset).spec(overrides)
-    for version in range(1, spec.version):
-        with suppress(InputError):  # then that release cannot have begun it
-            earlier = load_settings(preset, version).spec(overrides)
-            folder = out or _default_folder(earlier)
-            if settings_version(folder) == version:
-                if kept := spec.differences(earlier):
-                    warn(f"The run keeps the defaults that it began with: {'; '.join(kept)}.")
-                return earlier, folder
-    return spec, out or _default_folder(spec)
-
-
 def _default_folder(spec: Spec) -> Path:
-    code = spec.code if spec.version > 1 else None
     source = Path(os.path.realpath(user_path(spec.data.source))).name
-    name = f"{spec.learner.name}-{source}-{spec.digest()}" + (f"-{code[-8:]}" if code else "")
+    name = f"{spec.learner.name}-{source}-{spec.digest()}"
+    if spec.code:
+        name += f"-{spec.code[-8:]}"
     return Path("runs", re.sub(r"[^\w.-]+", "-", name))
 
 
@@ -167,7 +156,6 @@ def _results(training: Training) -> Results:
     return {
         "format_version": RESULTS_VERSION,
         **training.folder.header(),
-        "non_default": list(spec.non_default()),
         "environment": machine.environment(training.device),
         "encoder": next(filter(None, encoders), None),
         "data": {

@@ -9,13 +9,14 @@ from typing import Any
 
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.folders import user_path
-from everlearn.core.settings import SETTINGS_VERSION, flatten
-from everlearn.core.versions import require_version
+from everlearn.core.settings import flatten
+from everlearn.experiments.migrations import SETTINGS_VERSION, upgrade_settings
 from everlearn.experiments.spec import DEFAULT_METHOD, Spec
 from everlearn.methods.registry import get_method
 
 PRESETS = Path(__file__).with_name("presets")
 _LARGEST_FILE = 1 << 20
+_IN_EVERY_STORED_SPEC = {"data.holdout", "scenario.blur", "model.ccm", "run.checkpoint_seconds"}
 _DEEPEST = 20
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
@@ -27,8 +28,6 @@ class SettingsFile:
     """Dotted settings, later winning, each for every method (None) or for the one named."""
     sweep: dict[str, Any] = field(default_factory=dict)
     """The `[sweep]` table, which a single run ignores."""
-    version: int = SETTINGS_VERSION
-    """Whose defaults fill in the rest."""
 
     def settings(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         layers = [*self.layers, (None, flatten(overrides))]
@@ -38,7 +37,7 @@ class SettingsFile:
         return {key: value for values in chosen for key, value in values.items()}
 
     def spec(self, overrides: Mapping[str, Any]) -> Spec:
-        return Spec.resolve(self.settings(overrides), self.version)
+        return Spec.resolve(self.settings(overrides))
 
 
 def preset_names() -> list[str]:
@@ -51,51 +50,44 @@ def preset_path(name: str) -> Path:
     return PRESETS / f"{name}.toml"
 
 
-def load_settings(
-    preset_or_file: str | Path | None, version: int = SETTINGS_VERSION
-) -> SettingsFile:
-    """With `version` 1, a preset has the values that its `[before]` table remembers."""
+def is_folder(preset: str | Path | None) -> bool:
+    """A preset's name means the preset, even beside a folder of that name."""
+    return preset is not None and preset not in preset_names() and user_path(preset).is_dir()
+
+
+def load_settings(preset_or_file: str | Path | None) -> SettingsFile:
     if preset_or_file is None:
-        return SettingsFile(version=version)
+        return SettingsFile()
     path = user_path(preset_or_file)
-    if path.is_dir() and preset_or_file not in preset_names():
+    if is_folder(preset_or_file):
         hint = f"For images, use --data {path}."
         if (path / "sweep.json").exists():
             hint = f"To resume that sweep, give its preset or file, with --out {path}."
         elif (path / "spec.toml").exists():
-            hint = "To resume that run, give the command that started it."
+            hint = f"To resume that run, use `everlearn run {path}`."
         raise InputError(f"{path} is a folder, not a preset. {hint}")
     is_name = isinstance(preset_or_file, str) and path.name == preset_or_file and not path.suffix
     document = _read(preset_path(path.name) if is_name else path)
-    written = document.pop("format_version", version)
-    require_version(path, written, SETTINGS_VERSION)
-    version, before = min(version, written), _table(document, "before", path)
-    if version == 1:
-        document = _merged(document, before)
+    version = document.pop("format_version", SETTINGS_VERSION)
     parent = document.pop("extends", None)
     if str(parent).endswith(".toml"):
         raise InputError(f"{path} extends the file {parent}, but only a preset can be extended.")
-    base = load_settings(None if parent is None else preset_path(str(parent)), version)
+    base = load_settings(None if parent is None else preset_path(str(parent)))
     description = str(document.pop("description", ""))
     sweep = _table(document, "sweep", path)
     by_method = _table(document, "for", path)
-    layers = [*base.layers, (None, flatten(document))]
+    settings = upgrade_settings(document, version, path)
+    if version < SETTINGS_VERSION and not settings.keys() >= _IN_EVERY_STORED_SPEC:
+        raise InputError(
+            f"{path} asks for an earlier release's defaults with format_version = {version}. "
+            "Delete that line, and write out the values that you want."
+        )
+    layers = [*base.layers, (None, settings)]
     for method in list(by_method):
         if not is_name and path.parent != PRESETS:
             get_method(method)  # a mistyped name would otherwise be ignored
         layers.append((method, flatten(_table(by_method, method, path))))
-    return SettingsFile(description, layers, sweep or base.sweep, version)
-
-
-def _merged(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return table | {
-        key: _merged(table[key], value) if _are_tables(table.get(key), value) else value
-        for key, value in changes.items()
-    }
-
-
-def _are_tables(*values: Any) -> bool:
-    return all(isinstance(value, dict) for value in values)
+    return SettingsFile(description, layers, sweep or base.sweep)
 
 
 def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:

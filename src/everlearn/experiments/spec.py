@@ -13,10 +13,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from everlearn.core.engine import Engine
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
-from everlearn.core.settings import SETTINGS_VERSION, Settings, flatten, resolve
+from everlearn.core.settings import Settings, flatten, resolve
 from everlearn.data.config import DataConfig
 from everlearn.experiments.code_digest import code_digest
 from everlearn.experiments.keys import EXECUTION_KEYS
+from everlearn.experiments.migrations import SETTINGS_VERSION
 from everlearn.learner.base import Learner, Setup
 from everlearn.methods.registry import get_method
 from everlearn.nn.config import ModelConfig
@@ -73,13 +74,11 @@ class Spec:
     method: Settings
     budget: BudgetConfig
     run: RunConfig
-    version: int = field(default=SETTINGS_VERSION, compare=False)
-    """Whose defaults were filled in."""
     code: str | None = field(default=None, compare=False)
     """The digest of a user's own method and backbone."""
 
     @classmethod
-    def resolve(cls, settings: Mapping[str, Any], version: int = SETTINGS_VERSION) -> Self:
+    def resolve(cls, settings: Mapping[str, Any]) -> Self:
         """Check dotted or nested settings, and fill in the defaults. Reads no data."""
         values = flatten(settings)
         learner = get_method(str(values.pop("method.name", DEFAULT_METHOD)))
@@ -88,10 +87,10 @@ class Spec:
                 raise InputError(f"Unknown setting {key!r}. Did you mean 'sweep.{key}'?")
         sections = _SECTIONS | {"method": learner.Config}
         values = flatten({"model": learner.model_defaults}) | values
-        parts = resolve(values, sections, learner.name, version)
+        parts = resolve(values, sections, learner.name)
         require_scenario(learner, parts["scenario"], parts["model"])
         code = code_digest(learner, parts["model"].backbone)
-        return cls(learner=learner, version=version, code=code, **parts)
+        return cls(learner=learner, code=code, **parts)
 
     def setup(self, image_size: int) -> Setup:
         return Setup(self.scenario.reveals, self.model, image_size, self.data.flip, self.run.seed)
@@ -111,24 +110,21 @@ class Spec:
             section: {key: "none" if value is None else value for key, value in values.items()}
             for section, values in self.to_dict().items()
         }
-        return tomli_w.dumps({"format_version": self.version, **tables})
+        return tomli_w.dumps({"format_version": SETTINGS_VERSION, **tables})
 
     def identity(self) -> dict[str, Any]:
         """The dotted settings that decide the result."""
         settings = flatten(self.to_dict())
         return {key: value for key, value in settings.items() if key not in EXECUTION_KEYS}
 
-    def non_default(self) -> dict[str, Any]:
-        return flatten({name: getattr(self, name).non_default() for name in _SECTIONS})
-
     def digest(self) -> str:
-        """The same however a path is spelt, and in every release."""
+        """Of the deciding settings that are set. It is the same however a path is spelt."""
         settings = {
             key: _canonical(key, value)
-            for key, value in self.non_default().items()
-            if key not in EXECUTION_KEYS
+            for key, value in self.identity().items()
+            if value is not None
         }
-        text = json.dumps([self.learner.name, settings], sort_keys=True, default=str)
+        text = json.dumps(settings, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     def differences(self, other: Self) -> list[str]:

@@ -20,6 +20,7 @@ from everlearn.experiments.embeddings import record_embeddings
 from everlearn.experiments.evaluation import Evaluator
 from everlearn.experiments.events import Callback, Event
 from everlearn.experiments.folder import RunFolder
+from everlearn.experiments.inputs import load_data
 from everlearn.experiments.metrics import CurvePoint, Scores, mean
 from everlearn.experiments.stopping import StopRequest
 from everlearn.experiments.tensorboard_log import TensorBoardLogger
@@ -117,7 +118,10 @@ class Training:
         if checkpoint is None:
             return calls.build(spec.learner, config, setup), Position()
         state, notes = checkpoint
-        if notes["fingerprint"] != self.fingerprint:
+        fingerprint = self.fingerprint
+        if notes["fingerprint"] != fingerprint and notes["fingerprints_whole_source"]:
+            fingerprint = load_data(spec, whole=True).dataset.fingerprint
+        if notes["fingerprint"] != fingerprint:
             raise InputError(
                 f"The images of {spec.data.source} have changed since the run in "
                 f"{self.folder.path} began. Restore them, or choose another folder with --out."

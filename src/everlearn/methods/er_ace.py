@@ -2,7 +2,6 @@
 learning", 2022."""
 
 from dataclasses import replace
-from typing import Annotated
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
-from everlearn.core.settings import Before
 from everlearn.core.state import pad_to
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import Rate
@@ -25,8 +23,8 @@ class ErAce(Er):
     """Experience replay in which new images do not push down the old classes."""
 
     class Config(Er.Config):
-        lr: Annotated[Rate, Before(0.1)] = 0.03
-        updates: Annotated[PositiveInt, Before(1)] = 2
+        lr: Rate = 0.03
+        updates: PositiveInt = 2
         augment: bool = True
         """Crop and flip stream and replayed images."""
         cosine_scale: PositiveFloat = 10.0

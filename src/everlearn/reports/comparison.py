@@ -13,6 +13,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from everlearn.experiments.keys import EXECUTION_KEYS
+from everlearn.experiments.migrations import upgrade_label
 from everlearn.reports.runs import ORDER_KEYS, Found, Run, SweepIndex
 
 PRETRAINED = "†"
@@ -201,6 +202,7 @@ def _rows(seeds: list[Run], alike: list[Run], found: Found) -> list[Row]:
         published = {key: Stat(*pair) for key, pair in (entry.published or {}).items() if pair}
         source = sweep.source if published else None
         label = re.sub(r" (class|domain)_order=\[.*?\]", "", entry.label)  # those are pooled
+        label = upgrade_label(label, seeds[0].method)
         row = Row(label, settings, seeds, published=published, source=source)
         row = rows.setdefault((label, source), row)
         row.departures = list(dict.fromkeys([*row.departures, *entry.departures]))

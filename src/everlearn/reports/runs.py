@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -50,7 +49,6 @@ class RoutingDiagnostics(_Stored):
 class Run(_Stored):
     folder: Path
     spec: dict[str, dict[str, Any]]
-    non_default: list[str] | None = None
     environment: dict[str, Any]
     encoder: dict[str, Any] | None = None
     data: dict[str, Any] = {}
@@ -164,7 +162,6 @@ def find_runs(paths: Sequence[Path]) -> Found:
                 if len(files) == 1:
                     raise
                 found.warnings.append(f"Left out: {error}")
-    _add_later_settings(found.runs)
     _read_sweeps(found)
     roots = [path.resolve() for path in paths]
     planned = {folder for folder in found.entries if any(map(folder.is_relative_to, roots))}
@@ -174,23 +171,6 @@ def find_runs(paths: Sequence[Path]) -> Found:
         reason = found.warnings[0] if found.warnings else "A finished run has a results.json."
         raise InputError(f"There is no finished run in {where}. {reason}")
     return found
-
-
-def _add_later_settings(runs: list[Run]) -> None:
-    """A run that is older than a setting gets its first default, which newer runs show."""
-    first: dict[str | None, dict[str, Any]] = defaultdict(dict)
-    for run in runs:
-        for key, value in run.settings.items():
-            if run.non_default is not None and key not in run.non_default:
-                first[run.method if key.startswith("method.") else None][key] = value
-    codes: dict[str, set[str]] = defaultdict(set)
-    for run in runs:
-        codes[run.method] |= {run.code} if run.code else set()
-    for place, run in enumerate(runs):
-        if run.code is None and len(codes[run.method]) == 1:  # the first release recorded none
-            run = runs[place] = run.model_copy(update={"code": min(codes[run.method])})
-        for key, value in (first[None] | first[run.method]).items():
-            run.settings.setdefault(key, value)
 
 
 def _unfinished(folders: set[Path]) -> Iterator[str]:

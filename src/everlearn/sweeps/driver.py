@@ -10,7 +10,7 @@ from typing import Any
 from everlearn.core.errors import InputError
 from everlearn.core.log import note, warn
 from everlearn.core.progress import progress_bar
-from everlearn.core.settings import SETTINGS_VERSION, flatten
+from everlearn.core.settings import flatten
 from everlearn.executors import resources
 from everlearn.executors.base import Executor, Failure
 from everlearn.executors.cluster import RayExecutor
@@ -62,10 +62,10 @@ def sweep(
         raise InputError(
             f"data.source is given twice: as {data} and as {overrides['data.source']}."
         )
-    plan = plan_sweep(preset, overrides, methods=names)
+    plan = plan_sweep(preset, overrides, names)
     folder = SweepFolder(plan.default_folder if out is None else Path(out))
-    if (version := folder.settings_version()) < SETTINGS_VERSION:
-        plan = plan_sweep(preset, overrides, version, names)  # with the defaults it began with
+    if earlier_rows := folder.earlier_rows():
+        plan = plan_sweep(preset, overrides, names, earlier_rows)
     for warning in plan.warnings:
         warn(warning)
     driver = _Driver(plan, folder, workers, ray, quiet)

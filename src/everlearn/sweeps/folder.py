@@ -10,9 +10,10 @@ from typing import Any
 from everlearn.core.errors import InputError
 from everlearn.core.files import remove_leftovers, replacing, write_text
 from everlearn.core.locks import locked
-from everlearn.core.settings import SETTINGS_VERSION
+from everlearn.core.settings import flatten
 from everlearn.executors.base import Failure
-from everlearn.experiments.folder import RunFolder
+from everlearn.experiments.folder import RunFolder, stored_header
+from everlearn.experiments.migrations import SETTINGS_VERSION
 from everlearn.experiments.results import SWEEP_VERSION, Results, read_versioned
 from everlearn.nn.encoders.custom import needed_by
 from everlearn.sweeps.job import Job
@@ -61,7 +62,7 @@ class SweepFolder:
                 entries.setdefault(entry["folder"], entry)
         index = {
             "format_version": SWEEP_VERSION,
-            "settings_version": self.settings_version(),
+            "settings_version": self._index().get("settings_version", 1),
             "name": plan.name,
             "description": plan.description,
             "source": plan.source,
@@ -73,7 +74,7 @@ class SweepFolder:
         folder = self.path.absolute() / run.folder
         spec = run.spec
         own = needed_by(spec.model)
-        return Job(spec.learner, spec.to_dict(), folder, self._marker, spec.version, spec.code, own)
+        return Job(spec.learner, spec.to_dict(), folder, self._marker, spec.code, own)
 
     def receive(self, run: PlannedRun, files: Mapping[str, bytes]) -> None:
         folder = self.path / run.folder
@@ -88,9 +89,16 @@ class SweepFolder:
         write_text(path, text.encode(errors="backslashreplace").decode())
         return path
 
-    def settings_version(self) -> int:
-        """Whose defaults the sweep began with."""
-        return int(self._index().get("settings_version", 1))
+    def earlier_rows(self) -> dict[str, dict[str, Any]]:
+        """By label, the stored settings of each row that an earlier release began here."""
+        index, rows = self._index(), {}
+        if index.get("settings_version") == SETTINGS_VERSION:
+            return {}
+        for entry in index["runs"]:
+            header = stored_header(self.path / entry["folder"])
+            if header and header["settings_version"] < SETTINGS_VERSION:
+                rows[str(entry.get("label"))] = flatten(header["spec"])
+        return rows
 
     def _index(self) -> dict[str, Any]:
         if not self.index_file.exists():

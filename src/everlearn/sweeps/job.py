@@ -27,7 +27,6 @@ class Job:
     folder: Path
     marker: Path
     """A file that the driver has just made. A worker that sees it shares the sweep's folder."""
-    version: int
     code: str | None
     backbones: dict[str, Custom]
 
@@ -42,7 +41,7 @@ class Done:
 def do_run(job: Job) -> Done:
     register(job.learner.name)(job.learner)
     adopt(job.backbones)
-    spec = replace(Spec.resolve(job.settings), version=job.version, code=job.code)
+    spec = replace(Spec.resolve(job.settings), code=job.code)
     shared = job.marker.exists()
     folder = job.folder if shared else _private_folder(job.folder, spec)
     _forget_peak_memory()

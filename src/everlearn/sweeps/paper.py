@@ -24,7 +24,7 @@ class Paper:
             return cls(table, table, None, {})
         # A file with figures of its own is taken to have their settings, as it is written.
         if table.paper is not None:
-            file = load_settings(preset_path(table.paper), file.version)
+            file = load_settings(preset_path(table.paper))
         theirs = SweepTable.read(file.sweep, {})
         plain = theirs.model_copy(update={"grid": {}, "choose": {}, "only": ()})
         rows = {point.row: point for point in list_points(file, plain, {})}
@@ -48,7 +48,7 @@ class Paper:
         else:
             settings = self.file.settings({"method.name": spec.learner.name})
             settings = _known_to(spec, settings)
-        ours, theirs = spec.identity(), Spec.resolve(method | settings, spec.version).identity()
+        ours, theirs = spec.identity(), Spec.resolve(method | settings).identity()
         differing = [
             f"{key}={shown(value)} (paper's preset: {shown(theirs[key])})"
             for key, value in ours.items()

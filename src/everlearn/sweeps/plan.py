@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
-from everlearn.core.settings import SETTINGS_VERSION, flatten
+from everlearn.core.settings import flatten
 from everlearn.experiments.keys import EXECUTION_KEYS
 from everlearn.experiments.settings_file import SettingsFile, load_settings
 from everlearn.experiments.spec import Spec
@@ -68,12 +68,15 @@ class Plan:
 def plan_sweep(
     preset: str | Path,
     settings: Mapping[str, Any],
-    version: int = SETTINGS_VERSION,
     methods: Sequence[str] = (),
+    earlier_rows: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Plan:
-    """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
+    """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`).
+
+    `earlier_rows` has the stored settings of rows that began under an earlier release's defaults.
+    """
     overrides = flatten(settings)
-    file = load_settings(preset, version)
+    file = load_settings(preset)
     table = SweepTable.read(file.sweep, under("sweep.", overrides))
     rows = table.all_rows()
     taken = {*rows, *(row.get("method.name") for row in rows.values())}
@@ -88,8 +91,15 @@ def plan_sweep(
     trials = len(table.choose_seeds) * sum(point.competes for point in points)
     if trials + max(len(seeds), 1) * len({point.search for point in points}) > MOST_RUNS:
         raise too_many_runs()
-    specs = [point.spec(file.version) for point in points]
+    specs = [point.spec() for point in points]
     _refuse_twins(points, specs)
+    warnings = plan_warnings(table, points, "method.name" in file.settings(overrides))
+    for place, point in enumerate(points):
+        if earlier_rows and point.label in earlier_rows:
+            begun = _as_begun(point, earlier_rows[point.label], overrides)
+            if kept := specs[place].differences(begun):
+                warnings.append(f"{point.label} keeps what it began with: {'; '.join(kept)}.")
+            specs[place] = begun
 
     first_runs: list[list[PlannedRun]] = []
     searches: dict[str, list[Candidate]] = {}
@@ -106,7 +116,6 @@ def plan_sweep(
             runs = candidate.trials
         first_runs.append(runs)
     folder = Path("runs", _slug(name) + changed)
-    warnings = plan_warnings(table, points, "method.name" in file.settings(overrides))
     warnings += unequal_memories(points, specs)
     return Plan(
         name, file.description, paper.source, folder, by_seed(first_runs), searches, warnings
@@ -117,6 +126,15 @@ def by_seed(rows: Sequence[Sequence[PlannedRun]]) -> list[PlannedRun]:
     """Every row's first seed, then every row's second: half a sweep is then a whole table."""
     placed = [(place, run) for row in rows for place, run in enumerate(row)]
     return [run for _, run in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _as_begun(point: Point, stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> Spec:
+    """The stored settings, but for those that vary within a row and those that the caller gives."""
+    free = {"run.seed", "data.validation", *EXECUTION_KEYS, *overrides} - {"method.name"}
+    settings = {key: value for key, value in stored.items() if key not in free}
+    return Spec.resolve(
+        settings | {key: point.settings[key] for key in free & point.settings.keys()}
+    )
 
 
 def _with_method_layers(file: SettingsFile, settings: Mapping[str, Any]) -> SettingsFile:

@@ -40,9 +40,9 @@ class Point:
     def competes(self) -> bool:
         return any(key in self.settings for key in self.chosen)
 
-    def spec(self, version: int) -> Spec:
+    def spec(self) -> Spec:
         try:
-            return Spec.resolve(self.settings, version)
+            return Spec.resolve(self.settings)
         except InputError as error:
             raise InputError(f"In the row {self.label!r}: {error}") from None
 

@@ -11,7 +11,6 @@ from pydantic import (
     model_validator,
 )
 
-from everlearn.core.settings import Before
 from everlearn.learner.base import Learner
 from everlearn.learner.sgd import Rate
 from everlearn.losses.ewc import Strength
@@ -52,15 +51,15 @@ class SharedConfig(OptimizerConfig, Learner.Config):
     """Who picks the paths: the controller, or chance for each image or for each task."""
     random_share: Share = 0.5
     """The chance of each block under random routing."""
-    controller_lr: Annotated[Rate, Before(0.01)] = 0.001
+    controller_lr: Rate = 0.001
     """Learning rate of the controller (Adam)."""
-    score_spread: Annotated[NonNegativeFloat, Before(0.0)] = 4.0
+    score_spread: NonNegativeFloat = 4.0
     """Standardise each block's score over images to this deviation; 0 leaves it as it is."""
     score_offset: float = Field(-0.5, ge=-3, le=3)
     """The mean of those standardised scores, in deviations. A lower one picks fewer blocks."""
-    information_weight: Annotated[NonNegativeFloat, Before(0.0)] = 100.0
+    information_weight: NonNegativeFloat = 100.0
     """Weight of the controller's bonus for paths that depend on the class; 0 turns it off."""
-    task_statistics: Annotated[bool, Before(False)] = True
+    task_statistics: bool = True
     """Test each finished task with the running statistics that the meta-graph had at its end."""
     threshold: Share = 0.5
     """The greedy path, used at test time, takes the blocks at least this likely (μ)."""
