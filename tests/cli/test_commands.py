@@ -53,7 +53,7 @@ def test_a_run_prints_its_table_and_picks_a_folder(everlearn, tmp_path):
     status, out, err = everlearn("run", "--method", "finetune", "--data", "digits", *tiny)
     (results,) = tmp_path.glob("runs/finetune-digits-*/results.json")
     assert status == 0
-    assert f"{json.loads(results.read_text())['metrics']['acc']:.1f}" in out
+    assert f"{json.loads(results.read_text())['metrics']['acc']:.2f}" in out
     assert "after task 5/5" in err
 
 

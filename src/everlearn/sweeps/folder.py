@@ -95,7 +95,10 @@ class SweepFolder:
         if index.get("settings_version") == SETTINGS_VERSION:
             return {}
         for entry in index["runs"]:
-            header = stored_header(self.path / entry["folder"])
+            try:
+                header = stored_header(self.path / entry["folder"])
+            except InputError:  # a damaged run is reported if the plan has it
+                continue
             if header and header["settings_version"] < SETTINGS_VERSION:
                 rows[str(entry.get("label"))] = flatten(header["spec"])
         return rows
