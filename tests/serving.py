@@ -59,8 +59,8 @@ class Client(httpx.Client):
 
 
 @contextmanager
-def in_thread(service):
-    with listen("127.0.0.1", 0, service.token) as listener:
+def in_thread(service, port=0):
+    with listen("127.0.0.1", port, service.token) as listener:
         server = http_server(service)
         thread = threading.Thread(target=server.run, args=([listener],))
         with Client(address(listener)) as client:
@@ -74,17 +74,10 @@ def in_thread(service):
 
 
 @contextmanager
-def in_process(*arguments, python=(), **environment):
-    command = [
-        sys.executable,
-        *python,
-        "-m",
-        "everlearn",
-        "serve",
-        *map(str, arguments),
-        "--port",
-        "0",
-    ]
+def in_process(*arguments, open_files=None, **environment):
+    command = [sys.executable, "-m", "everlearn", "serve", *map(str, arguments), "--port", "0"]
+    if open_files:
+        command = ["sh", "-c", f'ulimit -n {open_files} && exec "$@"', "sh", *command]
     environment = {**os.environ, "EVERLEARN_TOKEN": "", **environment}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:

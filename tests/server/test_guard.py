@@ -1,5 +1,6 @@
 """Who may ask, and how much."""
 
+import asyncio
 import http.client
 import re
 
@@ -7,7 +8,8 @@ import pytest
 from serving import form, png
 
 from everlearn import InputError
-from everlearn.server import limits
+from everlearn.server import limits, sign_in
+from everlearn.server.guard import Guard
 from everlearn.server.listening import listen
 
 TOKEN = "correct horse"
@@ -125,7 +127,58 @@ def test_bodies_of_unstated_length_and_long_forms_are_bounded_too(shop, monkeypa
     assert shop.post("/forget", content=iter([b" " * 2**19] * 3)).status_code == 413
 
 
-def test_a_stalled_upload_gives_up_its_place(shop, monkeypatch):
-    monkeypatch.setattr(limits, "SILENT_SECONDS", 0.05)
-    assert begin(shop, "/predict", 10).getresponse().status == 408
-    assert shop.service.predictions.taken == 0
+def test_a_session_is_scoped_expires_and_ends_for_good(start, monkeypatch):
+    def signed_in(server):
+        answer = server.post("/sign-in", data={"token": TOKEN, "screen": "#review"})
+        server.cookies.clear()
+        assert answer.headers["Location"] == "./#review"
+        cookie, *attributes = answer.headers["Set-Cookie"].split("; ")
+        assert not any(each.startswith("Path") for each in attributes)
+        assert f"Max-Age={sign_in.SESSION_SECONDS}" in attributes
+        return {"Cookie": cookie}
+
+    shop = start(token=TOKEN)
+    ended, other = signed_in(shop), signed_in(shop)
+    assert shop.post("/sign-out", headers=ended).status_code == 204
+    for server in (shop, start(token=TOKEN)):
+        assert server.get("/info", headers=ended).status_code == 401
+        assert server.get("/info", headers=other).status_code == 200
+    monkeypatch.setattr(sign_in, "SESSION_SECONDS", 0)
+    assert shop.get("/info", headers=signed_in(shop)).status_code == 401
+    assert shop.get("/sign-in").headers["Location"] == "./"
+    assert "<b>" not in shop.post("/sign-in", data={"token": "no", "screen": "<b>"}).text
+
+
+@pytest.mark.parametrize(
+    "header", ["X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP", "Forwarded"]
+)
+def test_a_proxy_needs_a_token(empty, header):
+    assert empty.get("/info", headers={header: "x"}).status_code == 403
+    assert empty.get("/health", headers={header: "x"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://shop.example:8443"}, 303),
+        ({"Origin": "https://shop.example:8443", "Sec-Fetch-Site": "same-origin"}, 303),
+        ({"Origin": "http://shop.example:8080", "X-Forwarded-For": "127.0.0.1"}, 303),
+        ({"Origin": "https://shop.example:8444", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Origin": "http://shop.example:8080"}, 403),
+        ({"Origin": "https://other.example:8443"}, 403),
+    ],
+)
+def test_a_proxy_may_leave_the_port_out_of_the_host(start, headers, status):
+    headers = headers | {"Host": "shop.example"}
+    answer = start(token=TOKEN).post("/sign-in", data={"token": TOKEN}, headers=headers)
+    assert answer.status_code == status
+
+
+def test_nothing_but_http_passes_the_guard():
+    sent = []
+
+    async def send(message):
+        sent.append(message["type"])
+
+    asyncio.run(Guard(app=None, sessions=None)({"type": "websocket"}, None, send))
+    assert sent == ["websocket.close"]

@@ -11,9 +11,11 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 import everlearn
+from everlearn.server.bodies import Bodies
 from everlearn.server.errors import answer_errors
 from everlearn.server.guard import Guard
 from everlearn.server.metrics import Measured
+from everlearn.server.once import Once
 from everlearn.server.options import refuse_stray_options
 from everlearn.server.routes import (
     downloads,
@@ -26,6 +28,7 @@ from everlearn.server.routes import (
     status,
 )
 from everlearn.server.schemas import Error
+from everlearn.server.scratch import remove_leftovers
 from everlearn.server.service import Service
 
 _PAGE = Path(__file__).parent / "page"
@@ -35,6 +38,7 @@ _ROUTES = (predicting, hugging_face, learning, editing, review, quality, downloa
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        remove_leftovers()
         flushing = asyncio.create_task(service.flush_when_idle())
         yield
         flushing.cancel()
@@ -67,6 +71,9 @@ def create_app(service: Service) -> FastAPI:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
     answer_errors(app)
-    app.add_middleware(Guard, token=service.token)
+    # A request passes them from the last to the first.
+    app.add_middleware(Once)
+    app.add_middleware(Bodies)
+    app.add_middleware(Guard, sessions=service.sessions)
     app.add_middleware(Measured, metrics=service.metrics)
     return app

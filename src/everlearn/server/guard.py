@@ -1,7 +1,5 @@
-"""What every request must pass before a route sees it: host, origin, token and size."""
+"""What every request must pass before anything reads it: host, origin and token."""
 
-import asyncio
-import hmac
 import ipaddress
 import re
 from contextlib import suppress
@@ -12,13 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from everlearn.server import limits
 from everlearn.server.errors import error_response
-from everlearn.server.sign_in import has_session, sign_in_page
-from everlearn.server.uploads import is_archive
+from everlearn.server.sign_in import Sessions, sign_in_page
 
 _OPEN_PATHS = ("/health", "/sign-in")
-_IMAGE_PATHS = ("/predict", "/explain", "/learn", "/hf")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; "
@@ -39,12 +35,16 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.token = app, token
+    """`sessions` is None for a server without a token."""
+
+    def __init__(self, app: ASGIApp, sessions: Sessions | None) -> None:
+        self.app, self.sessions = app, sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -53,75 +53,53 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        request = Request(scope)
-        limit = _body_limit(request)
-        answer = self._refusal(request, limit) or self.app
-        return await answer(scope, _bounded(receive, limit), send_with_headers)
+        answer = self._refusal(Request(scope)) or self.app
+        return await answer(scope, receive, send_with_headers)
 
-    def _refusal(self, request: Request, limit: int) -> Response | None:
-        host = request.headers.get("host", "")
-        # A site that points its own name at loopback has neither the token nor its cookie.
-        if not self.token and not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
-            message = f"The host {host!r} is not loopback. To serve it, set EVERLEARN_TOKEN."
-            return error_response(403, message)
-        if _from_another_site(request, host):
-            return error_response(403, "Requests from other websites are refused.")
-        if request.scope["path"] not in _OPEN_PATHS and not self._is_signed_in(request):
-            if _is_page(request):
-                return sign_in_page()
-            message = "Send the server's token as 'Authorization: Bearer TOKEN'."
-            return error_response(401, message, {"WWW-Authenticate": "Bearer"})
-        length = request.headers.get("content-length", "")
-        if length.isdecimal() and int(length) > limit:
-            return error_response(413, _too_large(limit))
-        return None
+    def _refusal(self, request: Request) -> Response | None:
+        host, is_open = request.headers.get("host", ""), request.scope["path"] in _OPEN_PATHS
+        if self.sessions is None:
+            # A site that points its own name at loopback has neither the token nor its cookie.
+            if not is_loopback(_without_port(host).strip("[]")):
+                return _forbidden(f"The host {host!r} is not loopback. Set EVERLEARN_TOKEN.")
+            if _is_proxied(request) and not is_open:
+                return _forbidden("The request came through a proxy. Set EVERLEARN_TOKEN.")
+        if _from_another_site(request, host.lower()):
+            return _forbidden("Requests from other websites are refused.")
+        if self.sessions is None or is_open or self.sessions.admits(request):
+            return None
+        if _is_page(request):
+            return sign_in_page()
+        message = "Send the server's token as 'Authorization: Bearer TOKEN'."
+        return error_response(HTTPException(401, message, {"WWW-Authenticate": "Bearer"}))
 
-    def _is_signed_in(self, request: Request) -> bool:
-        if not self.token:
-            return True
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        matches = hmac.compare_digest(given.strip().encode("latin-1"), self.token.encode())
-        return (matches and scheme.lower() == "bearer") or has_session(request, self.token)
+
+def _forbidden(message: str) -> Response:
+    return error_response(HTTPException(403, message))
+
+
+def _without_port(host: str) -> str:
+    return re.sub(r":\d+$", "", host)
 
 
 def _is_page(request: Request) -> bool:
-    return (request.method, request.scope["path"]) == ("GET", "/")
+    return request.method == "GET" and request.scope["path"] in ("/", "/sign-in")
+
+
+def _is_proxied(request: Request) -> bool:
+    return any(name.startswith(_PROXY_HEADERS) for name in request.headers)
 
 
 def _from_another_site(request: Request, host: str) -> bool:
-    if (origin := request.headers.get("origin")) is not None:
-        return origin.partition("://")[2].lower() != host.lower()
-    # Browsers send no Origin for images and links. A link may lead to the page, and nowhere else.
-    site = request.headers.get("sec-fetch-site", "none")
-    return site not in ("none", "same-origin") and not _is_page(request)
-
-
-def _body_limit(request: Request) -> int:
-    path = request.scope["path"]
-    if path == "/learn" and is_archive(request):
-        return limits.ARCHIVE_BYTES
-    return limits.IMAGE_BYTES if path in _IMAGE_PATHS else limits.JSON_BYTES
-
-
-def _too_large(limit: int) -> str:
-    return f"The request is over the limit of {limit // limits.MIB:,} MiB."
-
-
-def _bounded(receive: Receive, limit: int) -> Receive:
-    """A body need not state its length, and one that stalls would hold its place in a queue."""
-    received, complete = 0, False
-
-    async def receive_within_limit() -> Message:
-        nonlocal received, complete
-        try:
-            async with asyncio.timeout(None if complete else limits.SILENT_SECONDS):
-                message = await receive()
-        except TimeoutError:
-            raise HTTPException(408, "The rest of the request did not arrive.") from None
-        received += len(message.get("body", b""))
-        complete = not message.get("more_body")
-        if received > limit:
-            raise HTTPException(413, _too_large(limit))
-        return message
-
-    return receive_within_limit
+    # Browsers say this themselves, but only over HTTPS and on loopback.
+    site = request.headers.get("sec-fetch-site")
+    if site == "same-origin":
+        return False
+    if site not in (None, "none"):
+        return not _is_page(request)  # a link may lead to the page, and nowhere else
+    if (origin := request.headers.get("origin")) is None:
+        return False
+    scheme, _, sender = origin.lower().partition("://")
+    if scheme == "https" or _is_proxied(request):  # nginx's `$host` leaves the port out
+        return host not in (sender, _without_port(sender))
+    return host != sender

@@ -1,12 +1,14 @@
 """The socket and the HTTP server on it."""
 
 import socket
+from functools import partial
 
 import uvicorn
 
 from everlearn.core.errors import InputError
 from everlearn.server import limits
 from everlearn.server.app import create_app
+from everlearn.server.connections import Connection, connection_limit
 from everlearn.server.guard import is_loopback
 from everlearn.server.service import Service
 
@@ -38,12 +40,24 @@ def address(listener: socket.socket) -> str:
 
 
 def http_server(service: Service) -> uvicorn.Server:
+    limit = connection_limit()
     config = uvicorn.Config(
         create_app(service),
+        http=partial(Connection, limit),  # type: ignore[arg-type]
+        backlog=limit // 2,
         log_level="warning",
         access_log=False,
         server_header=False,
         ws="none",
         timeout_keep_alive=limits.IDLE_CONNECTION_SECONDS,
+        timeout_graceful_shutdown=limits.STOPPING_SECONDS,
     )
-    return uvicorn.Server(config)
+    return _Server(config)
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """To asyncio, `backlog` is also how many to accept at once. More than that may wait."""
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(limits.CONNECTIONS)

@@ -20,7 +20,7 @@ class Queue:
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        """Take it before reading a body, so that the queue also bounds the bytes in memory."""
+        """Take it before loading a body, so that the queue also bounds the bytes in memory."""
         if self.taken >= self.places:
             message = f"{self.places} {self.name} are under way already. Try again in a moment."
             raise HTTPException(429, message, {"Retry-After": "1"})

@@ -43,6 +43,8 @@ class Body(BaseModel):
 
 class Error(BaseModel):
     error: str
+    code: str = Field(description="The kind of failure, for a program to tell them apart.")
+    names: list[str] = Field(description="The files or classes concerned, if any.")
 
 
 class Change(BaseModel):

@@ -23,7 +23,9 @@ from everlearn.server.metrics import Metrics
 from everlearn.server.queues import Queue
 from everlearn.server.review import Review, outcome
 from everlearn.server.schemas import Change, Progress
+from everlearn.server.sign_in import Sessions
 from everlearn.server.uploads import Upload, as_pictures
+from everlearn.store.review import ReviewFile
 
 if TYPE_CHECKING:
     from everlearn import Classifier
@@ -52,6 +54,7 @@ class Service:
         if keep is None:
             keep = limits.KEPT_IMAGES
         self.review = Review(0 if self.read_only else keep)
+        self.sessions = Sessions(token, ReviewFile(path), self.read_only) if token else None
         self.metrics = Metrics()
         self.predictions = Queue("predictions", 2, limits.PREDICTIONS)
         self.changes = Queue("changes", 1, limits.CHANGES)

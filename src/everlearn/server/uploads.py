@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from starlette.datastructures import UploadFile
@@ -19,6 +18,7 @@ from everlearn.classifier.results import Neighbour, Sample, Suspect
 from everlearn.core.errors import InputError
 from everlearn.data.images import decode
 from everlearn.server import limits
+from everlearn.server.scratch import scratch_folder, without_folder
 
 Named = TypeVar("Named", Neighbour, Sample, Suspect)
 
@@ -28,8 +28,7 @@ _ARCHIVES = {
     "application/x-tar": "upload.tar",
 }
 _TYPES = {"zip": "application/zip", "tar": "application/x-tar"}
-_FOLDER_PREFIX = "everlearn-upload-"
-_FOLDER = re.compile(rf"\S*{_FOLDER_PREFIX}\w+[/\\](upload\.(zip|tar)/)?")
+_BASE64 = re.compile(rb"[\w+/%-]{60}")
 
 
 class Upload:
@@ -79,6 +78,12 @@ async def read_images(request: Request, name: str | None = None) -> list[Upload]
     if not uploads:
         raise InputError("Send an image's bytes as the body, or images as a multipart form.")
     for upload in uploads:
+        start = upload.content[:256]
+        if start.isascii() and _BASE64.search(start):
+            raise InputError(
+                f"{upload.name} is base64 text. Send the image file's own bytes, as in "
+                '`curl --data-binary @photo.jpg`, or send {"inputs": "BASE64"} to /hf.'
+            )
         if kind := _archive_kind(upload.content):
             where = f"as the body, with Content-Type {_TYPES[kind]}"
             raise InputError(f"Only /learn takes a {kind}: {where}.")
@@ -88,7 +93,7 @@ async def read_images(request: Request, name: str | None = None) -> list[Upload]
 @asynccontextmanager
 async def read_archive(request: Request) -> AsyncIterator[Path]:
     """A temporary file, so that the archive is read by the same rules as on the command line."""
-    with TemporaryDirectory(prefix=_FOLDER_PREFIX, ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         path = Path(folder, _ARCHIVES[media_type(request)])
         try:
             with path.open("w+b") as file:
@@ -101,11 +106,6 @@ async def read_archive(request: Request) -> AsyncIterator[Path]:
             yield path
         finally:
             os.truncate(path, 0)  # frees the space even if the reader still has the file open
-
-
-def without_folder(text: str) -> str:
-    """Name an archive's members as its sender knows them."""
-    return _FOLDER.sub("", text) if _FOLDER_PREFIX in text else text
 
 
 def as_sent(images: Iterable[Named]) -> list[Named]:

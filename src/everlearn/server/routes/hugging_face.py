@@ -46,9 +46,7 @@ class Score(BaseModel):
 async def hugging_face(request: Request, service: Served) -> list[Score]:
     """Answer Hugging Face's client: the best classes, or none for an unknown image."""
     with service.predictions.place():
-        # The client's older versions send their JSON without a content type.
-        kind = media_type(request)
-        if kind == "application/json" or (not kind and (await request.body()).startswith(b"{")):
+        if media_type(request) == "application/json":
             uploads, top = _from_json(await request.body())
         else:
             uploads, top = await read_images(request), None

@@ -16,8 +16,9 @@ from everlearn.core.log import LOGGER
 from everlearn.server import edits
 from everlearn.server.routes.predicting import FileName
 from everlearn.server.schemas import Body, Change, NewName, Progress, image_body
+from everlearn.server.scratch import without_folder
 from everlearn.server.service import Served, Service, Writable
-from everlearn.server.uploads import as_sent, is_archive, read_archive, read_images, without_folder
+from everlearn.server.uploads import as_sent, is_archive, read_archive, read_images
 
 router = APIRouter(tags=["Teach"])
 
@@ -55,10 +56,11 @@ async def learn(
             service.writing(lambda _: teach(service, source, label, note, strict, replace))
         )
 
-    with service.changes.place():
-        if is_archive(request):
-            async with read_archive(request) as archive:
+    if is_archive(request):
+        async with read_archive(request) as archive:
+            with service.changes.place():
                 return await run(archive)
+    with service.changes.place():
         uploads = await read_images(request, name)
         if label is None:
             raise InputError("Name the images' class, as in /learn?label=NAME.")

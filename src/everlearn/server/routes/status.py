@@ -1,15 +1,14 @@
 """The server itself."""
 
-import hmac
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import generate_latest
 from pydantic import BaseModel, Field
 
 from everlearn.core.text import printable
-from everlearn.server import limits, sign_in
+from everlearn.server import limits
 from everlearn.server.review import UNSURE_BELOW
 from everlearn.server.schemas import Progress
 from everlearn.server.service import Served
@@ -91,16 +90,27 @@ def metrics(service: Served) -> bytes:
     return generate_latest(found.registry)
 
 
+@router.get("/sign-in", include_in_schema=False)
+async def to_the_page() -> Response:
+    return RedirectResponse("./", 303)
+
+
 @router.post("/sign-in", status_code=303, response_class=Response)
-async def start_session(request: Request, service: Served, token: Annotated[str, Form()]) -> Any:
-    """Trade the token for the cookie that the page uses."""
-    given = token.strip().encode(errors="replace")
-    if service.token and hmac.compare_digest(given, service.token.encode()):
-        return sign_in.start_session(request, service.token)
-    return sign_in.sign_in_page(wrong=True)
+async def start_session(
+    request: Request,
+    service: Served,
+    token: Annotated[str, Form()],
+    screen: Annotated[str, Form(description="Where on the page to go.")] = "",
+) -> Any:
+    """Trade the token for the page's cookie."""
+    if service.sessions is None:
+        return await to_the_page()
+    return service.sessions.sign_in(request, token, screen)
 
 
 @router.post("/sign-out", status_code=204)
-async def end_session(request: Request) -> Response:
-    """Drop that cookie."""
-    return sign_in.end_session(request)
+def end_session(request: Request, service: Served) -> Response:
+    """End that session."""
+    if service.sessions is None:
+        return Response(status_code=204)
+    return service.sessions.sign_out(request)
