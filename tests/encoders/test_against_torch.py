@@ -12,7 +12,7 @@ from everlearn.encoders import torch_adapter
 from everlearn.encoders.dinov2 import Dinov2
 from everlearn.encoders.factory import describe, load_encoder
 from everlearn.encoders.session import Session
-from everlearn.nn.encoders import dinov2, tracing
+from everlearn.nn.encoders import dinov2
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +68,5 @@ def test_a_timm_network_in_int8_is_traced_once(tmp_path, blobs, monkeypatch):
     (exported,) = Session(encoder.graph().SerializeToString()).run(pixels.astype(np.float32))
     np.testing.assert_allclose(exported, found, atol=1e-6)
 
-    monkeypatch.setattr(tracing, "trace", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(torch_adapter, "trace", lambda *_, **__: 1 / 0)
     assert np.array_equal(load_encoder(encoding, file).embed(pixels), found)
-    (cached,) = (tmp_path / "encoders").iterdir()
-    cached.write_bytes(cached.read_bytes()[:-1] + b"?")
-    with pytest.raises(ZeroDivisionError):
-        load_encoder(encoding, file)

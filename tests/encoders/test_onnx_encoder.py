@@ -81,6 +81,19 @@ def test_a_pickled_encoder_carries_its_weights(tmp_path, blobs):
     assert np.array_equal(pickle.loads(sent).embed(pixels), wanted)
 
 
+def test_a_damaged_or_unwritable_cache_changes_nothing(weights, blobs, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVERLEARN_CACHE", str(tmp_path))
+    pixels = blobs(1, SIZE)
+    wanted = tiny(weights).embed(pixels)
+    (cached,) = (tmp_path / "encoders").iterdir()
+    content = cached.read_bytes()
+    cached.write_bytes(content[:-30000] + bytes(4096) + content[4096 - 30000 :])
+    assert np.array_equal(tiny(weights).embed(pixels), wanted)
+    assert cached.read_bytes() == content
+    monkeypatch.setenv("EVERLEARN_CACHE", str(cached / "under-a-file"))
+    assert np.array_equal(tiny(weights).embed(pixels), wanted)
+
+
 def test_refusals(weights, tmp_path):
     with pytest.raises(InputError, match="Use 56"):
         describe(NAME, weights, 60)
@@ -124,13 +137,14 @@ def test_what_needs_torch_names_the_extra(weights, tmp_path, monkeypatch):
     assert load_encoder(describe(NAME, weights), weights, "auto").graph()
 
 
-def test_torch_is_not_imported(weights):
+def test_a_second_start_imports_neither_torch_nor_onnx(weights, blobs):
+    tiny(weights, fast=True).embed(blobs(1, SIZE))
     program = f"""
 import sys, numpy
 from everlearn.encoders.factory import describe, load_encoder
-encoder = load_encoder(describe({NAME!r}, {weights!r}, 28, fast=True), {weights!r}, "cpu")
-pixels = numpy.zeros((1, 3, 28, 28), numpy.uint8)
+encoder = load_encoder(describe({NAME!r}, {weights!r}, {SIZE}, fast=True), {weights!r}, "cpu")
+pixels = numpy.zeros((1, 3, {SIZE}, {SIZE}), numpy.uint8)
 encoder.evidence(pixels[0], encoder.embed(pixels)[0])
-sys.exit("torch" in sys.modules)
+sys.exit("torch" in sys.modules or "onnx" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

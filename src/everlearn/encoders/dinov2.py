@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from everlearn.core.errors import InputError
 from everlearn.encoders import int8
-from everlearn.encoders.graph import Value
 from everlearn.encoders.weights import not_safetensors
+
+if TYPE_CHECKING:
+    from everlearn.encoders.graph import Value
 
 PATCH = 14
 MEAN = 255 * np.array([0.485, 0.456, 0.406])[:, None, None]
@@ -37,6 +40,8 @@ class Tensors(Mapping[str, np.ndarray]):
             raise not_safetensors(path) from None
 
     def __getitem__(self, name: str) -> np.ndarray:
+        import onnx  # noqa: F401  It teaches NumPy bfloat16.
+
         with safe_open(self.path, "numpy") as file:
             tensor = file.get_tensor(name).astype(np.float32, copy=False)
         if not np.isfinite(tensor.sum()):

@@ -14,14 +14,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, compose, helper, numpy_helper
 
 OPSET = 18
 IR_VERSION = 9
 
 Shape = Sequence[int | str]
-
-_LARGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -139,14 +137,6 @@ class Graph:
         return self.node("Concat", *values, axis=axis)
 
     def model(self) -> ModelProto:
-        return self._model({})
-
-    def model_and_weights(self) -> tuple[ModelProto, dict[str, np.ndarray]]:
-        """The large constants stay outside, which saves a runtime several copies of them."""
-        large = {name: x for name, x in self.constants.items() if x.nbytes >= _LARGE_BYTES}
-        return self._model(large), large
-
-    def _model(self, outside: dict[str, np.ndarray]) -> ModelProto:
         model = helper.make_model(
             helper.make_graph(self.nodes, self.name, self.inputs, self.outputs),
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -154,22 +144,31 @@ class Graph:
             producer_name="everlearn",
         )
         for name, array in self.constants.items():
-            if name in outside:
-                model.graph.initializer.add(
-                    name=name,
-                    data_type=_element_type(array.dtype),
-                    dims=array.shape,
-                    data_location=TensorProto.EXTERNAL,
-                    external_data=[{"key": "location", "value": "memory"}],
-                )
-            else:
-                model.graph.initializer.append(numpy_helper.from_array(array, name))
+            model.graph.initializer.append(numpy_helper.from_array(array, name))
         return model
 
     def _name_of(self, operand: Any) -> str:
         if operand is None:
             return ""
         return operand.name if isinstance(operand, Value) else self.constant(operand).name
+
+
+def image_by_image(model: ModelProto) -> ModelProto:
+    """The graph of one image in a loop over a batch, so that no image scales another."""
+    graph, body = Graph("each"), compose.add_prefix(model, "one/").graph
+    (pixels,), outputs = model.graph.input, model.graph.output
+    batch = graph.input(pixels.name, ["batch", *_shape_of_one(pixels)])
+    singles = graph.node("Unsqueeze", batch, [1])
+    found = graph.node_with_outputs(len(outputs), "Scan", singles, body=body, num_scan_inputs=1)
+    for output, value in zip(outputs, found, strict=True):
+        graph.output(
+            output.name, graph.node("Squeeze", value, [1]), ["batch", *_shape_of_one(output)]
+        )
+    return graph.model()
+
+
+def _shape_of_one(value: ValueInfoProto) -> list[int]:
+    return [each.dim_value for each in value.type.tensor_type.shape.dim[1:]]
 
 
 def _element_type(dtype: DTypeLike) -> int:

@@ -1,17 +1,24 @@
 """The default encoder: DINOv2 and its views on ONNX Runtime."""
 
+from __future__ import annotations
+
 import threading
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import ModelProto
 
 from everlearn.core.errors import EverlearnError
-from everlearn.encoders import evidence, int8, views
+from everlearn.encoders import evidence, views
+from everlearn.encoders.cache import cached_graph
 from everlearn.encoders.dinov2 import MEAN, PATCH, STD, Dinov2
 from everlearn.encoders.encoding import Encoding
-from everlearn.encoders.graph import Graph, Value
 from everlearn.encoders.session import Session
+
+if TYPE_CHECKING:  # importing onnx takes longer than opening a cached graph
+    from onnx import ModelProto
+
+    from everlearn.encoders.graph import Value
 
 
 class OnnxEncoder:
@@ -48,9 +55,11 @@ class OnnxEncoder:
         )
 
     def graph(self) -> ModelProto:
+        from everlearn.encoders.graph import image_by_image
+
         if self.encoding.fast:
-            return int8.image_by_image(self._graph(1).model())
-        return self._graph("batch").model()
+            return image_by_image(self._graph(1))
+        return self._graph("batch")
 
     def __reduce__(self) -> tuple[Any, ...]:
         network = self.network
@@ -60,10 +69,13 @@ class OnnxEncoder:
     def _session(self) -> Session:
         with self._lock:
             if self._built is None:
-                self._built = Session.of(self._graph(1, with_maps=True))
+                graph = cached_graph(asdict(self.encoding), lambda: self._graph(1, with_maps=True))
+                self._built = Session(graph)
             return self._built
 
-    def _graph(self, batch: int | str, with_maps: bool = False) -> Graph:
+    def _graph(self, batch: int | str, with_maps: bool = False) -> ModelProto:
+        from everlearn.encoders.graph import Graph
+
         encoding, graph = self.encoding, Graph("encoder")
         pixels = graph.input("pixels", [batch, 3, encoding.size, encoding.size])
         class_token, maps = self.network.run(
@@ -80,7 +92,7 @@ class OnnxEncoder:
         if with_maps:
             for depth, each in maps.items():
                 graph.output(f"map{depth}", each, [batch, self._side**2, self.network.channels])
-        return graph
+        return graph.model()
 
     def _parts(self, view: str, pixels: Value, maps: list[Value]) -> list[Value]:
         channels = self.network.channels

@@ -1,19 +1,14 @@
 """ONNX Runtime on the CPU."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from everlearn.core.cores import available_cores
-
-if TYPE_CHECKING:
-    from everlearn.encoders.graph import Graph
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,9 +21,7 @@ class Session:
     gets one. The work is split alike in both cases, so the results are the same.
     """
 
-    def __init__(
-        self, model: bytes | Path, weights: Mapping[str, np.ndarray] | None = None
-    ) -> None:
+    def __init__(self, model: bytes | Path) -> None:
         """From a path, a large graph opens in less than half the time."""
         if isinstance(model, Path) and not str(model).isprintable():
             model = model.read_bytes()  # ONNX Runtime takes only names that are valid Unicode
@@ -39,20 +32,12 @@ class Session:
         options.intra_op_num_threads = available_cores()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4  # errors are raised, so they need not be printed as well
-        if weights:
-            values = [onnxruntime.OrtValue.ortvalue_from_numpy(x) for x in weights.values()]
-            options.add_external_initializers(list(weights), values)
         self._session = onnxruntime.InferenceSession(
             model, options, ["CPUExecutionProvider"], enable_fallback=False
         )
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.outputs = {each.name: each.shape for each in self._session.get_outputs()}
         self.properties: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
-
-    @classmethod
-    def of(cls, graph: Graph) -> Session:
-        model, weights = graph.model_and_weights()
-        return cls(model.SerializeToString(), weights)
 
     def run(self, *inputs: np.ndarray, outputs: Sequence[str] | None = None) -> list[np.ndarray]:
         arrays = map(np.ascontiguousarray, inputs)

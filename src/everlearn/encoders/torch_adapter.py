@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any, cast
 
@@ -12,13 +13,17 @@ from torch.nn import functional as F
 
 from everlearn.core.device import choose_device, exact_arithmetic
 from everlearn.core.errors import EverlearnError, InputError
-from everlearn.encoders import evidence, int8
+from everlearn.encoders import evidence
+from everlearn.encoders.cache import cached_graph
 from everlearn.encoders.encoding import INT8_RECIPE, Encoding, View
 from everlearn.encoders.factory import FAST_SIZE, whole_patches
+from everlearn.encoders.graph import image_by_image
 from everlearn.encoders.session import Session
 from everlearn.nn.encoders.registry import patch_size
-from everlearn.nn.encoders.tracing import int8_graph, trace
+from everlearn.nn.encoders.tracing import trace
 from everlearn.nn.encoders.views import ViewEmbedder
+
+_NAMES = ["pixels", "embeddings"]
 
 
 def describe(
@@ -58,8 +63,13 @@ def load_encoder(encoding: Encoding, weights_file: str | None, device: str) -> "
         revision=encoding.revision,
         sha256=encoding.sha256,
     )
-    in_int8 = int8_graph(embedder) if encoding.fast else None
-    return TorchEncoder(embedder, in_int8, device)
+    if not encoding.fast:
+        return TorchEncoder(embedder, None, device)
+    pixels = torch.zeros(1, 3, encoding.size, encoding.size)
+    graph = cached_graph(
+        ["traced", asdict(encoding)], lambda: trace(embedder, pixels, _NAMES, in_int8=True)
+    )
+    return TorchEncoder(embedder, graph if isinstance(graph, bytes) else graph.read_bytes(), "cpu")
 
 
 class TorchEncoder:
@@ -111,9 +121,9 @@ class TorchEncoder:
 
     def graph(self) -> ModelProto:
         if self.in_int8:
-            return int8.image_by_image(load_from_string(self.in_int8))
+            return image_by_image(load_from_string(self.in_int8))
         pixels = torch.zeros(2, 3, self.embedder.size, self.embedder.size)
-        return trace(self._on_cpu(), pixels, ["pixels", "embeddings"], any_batch=True)
+        return trace(self._on_cpu(), pixels, _NAMES, any_batch=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchEncoder, (self._on_cpu(), self.in_int8, "cpu" if self.in_int8 else "auto")

@@ -18,7 +18,7 @@ KEPT_DAYS = 30
 FOLDERS = {
     "decoded": "Decoded images of runs",
     "embeddings": "Embeddings of unfinished lessons",
-    "encoders": "Encoders converted for fast mode",
+    "encoders": "Encoders, built for ONNX Runtime",
     "runs": "Checkpoints of runs on Ray workers",
     "weights": "Downloaded weights",
     "datasets": "Data sets",

@@ -1,12 +1,10 @@
 """From a PyTorch module to an ONNX graph, in float32 or with int8 linear layers."""
 
-import hashlib
-import json
 import logging
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import torch
 from onnx import GraphProto, ModelProto, helper, numpy_helper
@@ -14,13 +12,8 @@ from torch import Tensor, nn
 
 from everlearn.core.engine import use_engine
 from everlearn.core.errors import EverlearnError
-from everlearn.core.files import replacing
-from everlearn.core.folders import cache_folder
-from everlearn.core.log import warn
 from everlearn.encoders import int8
-from everlearn.encoders.encoding import INT8_RECIPE
 from everlearn.encoders.graph import OPSET, Graph, Value
-from everlearn.nn.encoders.views import ViewEmbedder
 
 _tracing = threading.Lock()  # PyTorch's exporter is not safe between threads
 
@@ -56,27 +49,6 @@ def trace(
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
     return model
-
-
-def int8_graph(embedder: ViewEmbedder) -> bytes:
-    """The graph for one image. Tracing takes seconds, so it is kept in the cache."""
-    identity = [embedder.name, embedder.size, embedder.depths, list(embedder.views)]
-    identity += [embedder.record.value["sha256"], INT8_RECIPE]
-    key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    path = cache_folder() / "encoders" / f"{key[:32]}.int8"
-    with suppress(OSError):
-        content = path.read_bytes()
-        checksum, graph = content[:32], content[32:]
-        if checksum == hashlib.sha256(graph).digest():
-            return graph
-    pixels = torch.zeros(1, 3, embedder.size, embedder.size)
-    graph = trace(embedder, pixels, ["pixels", "embeddings"], in_int8=True).SerializeToString()
-    try:
-        with replacing(path) as scratch:
-            scratch.write_bytes(hashlib.sha256(graph).digest() + graph)
-    except EverlearnError as error:
-        warn(f"{error} The fast encoder will have to be converted again next time.")
-    return graph
 
 
 def _quantise(graph: GraphProto) -> None:
