@@ -1,1 +1,1 @@
-"""A classifier as one ONNX file: writing it needs torch, and running it does not."""
+"""A classifier as one ONNX file."""

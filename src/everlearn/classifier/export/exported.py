@@ -13,19 +13,15 @@ from everlearn.classifier.reading import Framing
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.versions import require_version
-from everlearn.nn.encoders.runtimes.session import Session
+from everlearn.encoders.session import Session
 
 FORMAT_VERSION = 2
 OUTPUTS = ["probabilities", "familiarity"]
 
-_ADDED_IN_VERSION_2: dict[str, Any] = {
-    "confidence_threshold": 0.0,
-    "crop": None,
-    "white_level": None,
-    "resizes": True,
-    "info": {},
+_KEYS = {
+    *("format_version", "classes", "input_size", "crop", "white_level", "resizes", "info"),
+    *("unknown_threshold", "confidence_threshold"),
 }
-_KEYS = {"format_version", "classes", "unknown_threshold", "input_size", *_ADDED_IN_VERSION_2}
 
 
 class ExportedClassifier(Predicts):
@@ -45,8 +41,7 @@ class ExportedClassifier(Predicts):
     @property
     def classes(self) -> dict[str, int | None]:
         """Each class and its number of taught images, which a file of version 1 does not know."""
-        counts = self._facts["info"].get("classes", {})
-        return {name: counts.get(name) for name in self._facts["classes"]}
+        return dict(self._facts["info"]["classes"])
 
     def info(self) -> dict[str, Any]:
         """What the classifier's `info` gave, as far as the file has it."""
@@ -82,7 +77,8 @@ def _open(path: Path) -> tuple[Session, dict[str, Any]]:
         raise InputError(f"{path} is cut short, damaged or not an ONNX file ({reason})") from None
     if "format_version" in facts and "classes" in facts:
         require_version(path, facts["format_version"], FORMAT_VERSION)
-    facts = _ADDED_IN_VERSION_2 | facts
+    if facts.get("format_version") == 1:
+        facts = _from_version_1(facts)
     classes, size = facts.get("classes"), facts.get("input_size")
     ours = facts.keys() == _KEYS and list(session.outputs) == OUTPUTS
     if not (ours and isinstance(classes, list) and isinstance(size, int)):
@@ -90,3 +86,9 @@ def _open(path: Path) -> tuple[Session, dict[str, Any]]:
     if session.outputs[OUTPUTS[0]][1:] != [len(classes)]:
         raise InputError(f"{path} is damaged: its list of classes does not match its outputs.")
     return session, facts
+
+
+def _from_version_1(facts: dict[str, Any]) -> dict[str, Any]:
+    added = {"confidence_threshold": 0.0, "crop": None, "white_level": None, "resizes": True}
+    counts = dict.fromkeys(facts.get("classes", ()))  # it does not know them
+    return added | {"info": {"classes": counts}} | facts

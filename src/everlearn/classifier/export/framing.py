@@ -4,57 +4,35 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
 
-from everlearn.classifier.reading import Framing
+from everlearn.classifier.reading import Box, Framing
+from everlearn.encoders.graph import Graph, Value
 
 IMAGES, PIXELS = "images", "pixels"
 
-_PREFIX = "framing/"
+_NAME = "framing"
 _BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
 
 
-def add_framing(model: Any, framing: Framing, resize: bool) -> None:
+def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
     """Make `images`, uint8 (batch, height, width, 3), the input of a graph that reads `pixels`."""
-    graph = model.graph
-    nodes: list[Any] = []
-
-    def node(operator: str, *inputs: Any, **attributes: Any) -> str:
-        """An input is a name, or the value of a constant."""
-        output = f"{_PREFIX}{len(nodes)}"
-        names = [
-            each if isinstance(each, str) else f"{output}/{n}" for n, each in enumerate(inputs)
-        ]
-        for name, value in zip(names, inputs, strict=True):
-            if not isinstance(value, str):
-                graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-        nodes.append(helper.make_node(operator, names, [output], output, **attributes))
-        return output
-
-    x = IMAGES
+    graph = Graph(_NAME)
+    sides = ("height", "width") if resize else (framing.size, framing.size)
+    images = graph.input(IMAGES, ["batch", *sides, 3], np.uint8)
     if resize and framing.crop:
-        left, top, right, bottom = framing.crop
-        sides = node("Shape", IMAGES, start=1, end=3)
-        first, last = np.array([top, left], float), np.array([bottom, right], float)
-        corners: list[Any] = [first, last]
-        if max(framing.crop) <= 1:
-            corners = [node("Mul", node("Cast", sides, to=TensorProto.DOUBLE), c) for c in corners]
-        start, end = (node("Cast", node("Round", c), to=TensorProto.INT64) for c in corners)
-        # Slice would quietly cut a box down to a smaller image. Gather raises an error.
-        for place, axis in enumerate((1, 2)):
-            bounds = (node("Gather", corner, np.int64(place)) for corner in (start, end))
-            x = node("Gather", x, node("Range", *bounds, np.int64(1)), axis=axis)
+        images = _cropped(images, framing.crop)
     # TensorRT takes uint8 only straight into a Cast.
-    x = node("Transpose", node("Cast", x, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
-    # As Pillow does it: across, then down, rounding to whole pixel values after each.
-    for axis in (3, 2) if resize else ():
-        x = node("Resize", x, "", "", np.array([framing.size]), axes=[axis], **_BICUBIC)
-        x = node("Clip", node("Round", x), np.float32(0), np.float32(255))
-    nodes[-1].output[0] = PIXELS
-    for position, each in enumerate(nodes):
-        graph.node.insert(position, each)
-    shape = ["batch", *(("height", "width") if resize else (framing.size,) * 2), 3]
-    graph.input[0].CopyFrom(helper.make_tensor_value_info(IMAGES, TensorProto.UINT8, shape))
+    pixels = images.cast(np.float32).transpose(0, 3, 1, 2)
+    if resize:
+        pixels = _resized(pixels, [framing.size], [framing.size])
+    graph.output(PIXELS, pixels, ["batch", 3, framing.size, framing.size])
+
+    start = graph.model().graph
+    for position, node in enumerate(start.node):
+        model.graph.node.insert(position, node)
+    model.graph.initializer.extend(start.initializer)
+    del model.graph.input[:]
+    model.graph.input.extend(start.input)
 
 
 def without_crop(content: bytes, size: int) -> bytes:
@@ -62,7 +40,30 @@ def without_crop(content: bytes, size: int) -> bytes:
     model = onnx.load_from_string(content)
     for field in (model.graph.node, model.graph.initializer):
         for position in reversed(range(len(field))):
-            if field[position].name.startswith(_PREFIX):
+            if field[position].name.startswith(f"{_NAME}/"):
                 del field[position]
     add_framing(model, Framing(size), resize=False)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
+
+
+def _cropped(images: Value, crop: Box) -> Value:
+    graph = images.graph
+    left, top, right, bottom = crop
+    for axis, span in ((1, (top, bottom)), (2, (left, right))):
+        edges = graph.constant(np.array(span, np.float64))
+        if max(crop) <= 1:
+            edges *= graph.node("Shape", images, start=axis, end=axis + 1).cast(np.float64)
+        edges = graph.node("Round", edges).cast(np.int64)
+        start, end = (graph.node("Gather", edges, place) for place in (0, 1))
+        # Slice would quietly cut a box down to a smaller image. Gather raises an error.
+        images = graph.node("Gather", images, graph.node("Range", start, end, 1), axis=axis)
+    return images
+
+
+def _resized(pixels: Value, height: Any, width: Any) -> Value:
+    """As Pillow does it: across, then down, rounding to whole pixel values after each."""
+    graph = pixels.graph
+    for axis, length in ((3, width), (2, height)):
+        pixels = graph.node("Resize", pixels, None, None, length, axes=[axis], **_BICUBIC)
+        pixels = graph.node("Clip", graph.node("Round", pixels), 0.0, 255.0)
+    return pixels
