@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 import timm
+import tiny_dinov2
 import torch
 from PIL import Image
 from safetensors.torch import save_file
@@ -43,7 +44,7 @@ def tiny_settings(weights, **more):
 
 def tiny(weights, method="slda", **more):
     small = {"method__features": 32} if method == "ridge" else {}
-    return Classifier(method, settings=tiny_settings(weights, **small | more))
+    return Classifier(method, settings=tiny_dinov2.tiny_settings(weights, **small | more))
 
 
 def photo(colour, number, size=(32, 32)):

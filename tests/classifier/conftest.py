@@ -1,23 +1,30 @@
 import pytest
+import teaching
+import tiny_dinov2
 from cli.test_commands import everlearn  # noqa: F401 (a fixture)
-from teaching import write_weights
 
-from everlearn.nn.encoders.embedder import Embedder
+from everlearn.classifier.embedding import Embedder
 
 
 @pytest.fixture(scope="session")
 def weights(tmp_path_factory):
-    return write_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")
+    return tiny_dinov2.write_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")
+
+
+@pytest.fixture(scope="session")
+def resnet_weights(tmp_path_factory):
+    """Of the timm network that the stored models were taught with."""
+    return teaching.write_weights(tmp_path_factory.mktemp("weights") / "resnet.safetensors")
 
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """The size of each batch that an embedder has been given."""
-    sizes, forward = [], Embedder.forward
+    """The size of each batch that an encoder has been given."""
+    sizes, embed = [], Embedder.__call__
 
-    def noting(self, images):
-        sizes.append(len(images))
-        return forward(self, images)
+    def noting(self, pixels):
+        sizes.append(len(pixels))
+        return embed(self, pixels)
 
-    monkeypatch.setattr(Embedder, "forward", noting)
+    monkeypatch.setattr(Embedder, "__call__", noting)
     return sizes

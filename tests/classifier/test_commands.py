@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from teaching import NARROW, photo, tiny, tiny_settings, write_photos
+from teaching import NARROW, photo, tiny, write_photos
+from tiny_dinov2 import tiny_settings
 
 from everlearn import Classifier
 from everlearn.classifier.spec import combined
@@ -125,27 +126,38 @@ def test_mistakes_exit_with_2_and_change_nothing(shop):
         "predict shop a --top 0": "1 or more",
         "forget shop": "Name the classes",
         "merge shop other": "would replace it",
+        "learn shpo nowhere": "no file or folder",
+        "learn shpo.onnx a": "exported model",
+        "merge shpo.onnx shop": "exported model",
+        "export shop shop.txt": "must end in",
+        "explain shop a/red/shot0.png --out a/red/shot1.png": "did not draw it",
+        "redo shop": "no change to redo",
+        "restore shop 1234": "No removed images",
+        "crop shop 0,0,0.5,1": "what becomes of the taught images",
+        "crop shop 0,0,0.5 --taught keep": "left, top, right and bottom",
+        "predict shop a --crop 0,0,1.5,1": "whole numbers of pixels",
     }
     before = Path("shop").read_bytes()
     for command, reason in mistakes.items():
         status, out, errors = shop(*command.split())
         assert (status, out, reason in errors) == (2, "", True), command
     assert Path("shop").read_bytes() == before
-    assert not Path("shpo").exists()
+    assert not list(Path().glob("shpo*"))
 
 
 def test_a_model_that_is_merged_into_is_the_base_and_messages_name_the_files(shop, weights):
     cropped = tiny(weights, data__crop=[0, 0, 0.5, 1], classifier__keep_names=False)
     cropped.learn("b")
     cropped.save("cropped")
-    errors = shop("merge", "cropped", "shop", "cropped")[2]
-    assert "shop reads the whole image" in errors
+    status, _, errors = shop("merge", "cropped", "shop", "cropped")
+    assert (status, "shop reads 0,0,1,1" in errors) == (2, True)
+    assert shop("merge", "cropped", "shop", "cropped", "--crop", "0,0,0.5,1")[0] == 0
     merged = Classifier.load("cropped")
     assert merged.info()["settings"] == cropped.info()["settings"]
     assert merged.history()[0] == cropped.history()[0]
-    tiny(weights, data__size=40).save("large")
+    tiny(weights, data__size=42).save("large")
     errors = shop("merge", "new", "shop", "large")[2]
-    assert "shop has data.size=32, not 40 as large has" in errors
+    assert "shop has data.size=56, not 42 as large has" in errors
 
 
 def test_undo_names_the_lesson_that_keeps_a_repeated_mistake(shop):
@@ -153,7 +165,7 @@ def test_undo_names_the_lesson_that_keeps_a_repeated_mistake(shop):
         shop("learn", "shop", "b", "--label", "wrong")
     assert "undo these lessons too: 2." in shop("undo", "shop")[2]
     _, out, errors = shop("undo", "shop")
-    assert "removed 6 images" in out
+    assert out.startswith("Undone: Taught 6 images of “wrong”. shop has 2 classes")
     assert errors.count("\n") == 1 and "are gone: wrong." in errors
 
 
@@ -164,11 +176,31 @@ def test_a_dry_run_of_forget_names_the_classes_that_would_go(shop):
     assert classes(shop) == {"green": 6, "red": 6}
 
 
-def test_info_says_that_the_model_changed_after_tuning(shop):
-    shop("tune", "shop", "a", "--precision", "0.5")
-    assert "Tuned for a precision of 50%" in shop("info", "shop")[1]
-    shop("learn", "shop", "b")
-    assert "Tuned before the latest changes" in shop("info", "shop")[1]
+def test_undo_redo_remove_and_restore(shop):
+    shop("relabel", "shop", "a/red/shot0.png", "--to", "rose")
+    shop("undo", "shop")
+    assert classes(shop) == {"green": 6, "red": 6}
+    shop("redo", "shop")
+    shop("remove", "shop", "--class", "green")
+    assert classes(shop) == {"red": 5, "rose": 1}
+    assert "6 removed images" in shop("info", "shop")[1]
+    shop("restore", "shop", shop("restore", "shop")[1].splitlines()[-1].split()[0])
+    assert classes(shop) == {"green": 6, "red": 5, "rose": 1}
+    changes = json.loads(shop("history", "shop", "--changes", "--json")[1])
+    assert [each["kind"] for each in changes] == ["learn", "relabel", "remove", "restore"]
+    assert "Moved 1 image to “rose”" in shop("history", "shop", "--changes")[1]
+
+
+def test_learn_prints_json(shop):
+    preview = json.loads(shop("learn", "shop", "a", "b", "--dry-run", "--json")[1])
+    assert preview["classes"] == {"green": 6, "red": 6, "blue": 6}
+    learned = json.loads(shop("learn", "shop", "a/red", "--label", "rose", "--json")[1])
+    assert (learned["added"], learned["relabelled"], learned["lesson"]) == (6, 6, 2)
+
+
+def test_explain_replaces_only_its_own_picture(shop):
+    for _ in range(2):
+        assert shop("explain", "shop", "a/red/shot0.png", "--out", "why.png")[0] == 0
 
 
 def examples(page, language):
@@ -224,11 +256,11 @@ def test_the_commands_for_upkeep_in_the_manual_run(manual, monkeypatch):
     model = Classifier()
     for source in ("photos/january", "photos/march", "photos/check"):
         model.learn(source)
-    model.select("cup").save("depot.safetensors")
+    model.select("cup").save("depot.everlearn")
     blocks = examples("upkeep.md", "")
     assert len(blocks) >= 8
     for block in blocks:
-        model.save("shop.safetensors")
+        model.save("shop.everlearn")
         run_commands(manual, monkeypatch, block)
 
 
@@ -237,4 +269,4 @@ def test_the_python_examples_in_the_manual_run(manual):
     assert len(blocks) >= 2
     for block in blocks:
         exec(block, {})
-    assert Classifier.load("shop.safetensors").classes == {"mug": 12, "vase": 6, "cup": 6}
+    assert Classifier.load("shop.everlearn").classes == {"mug": 12, "vase": 6, "cup": 6}

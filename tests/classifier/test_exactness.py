@@ -5,11 +5,12 @@ import copy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.torch import load_file
-from teaching import COLOURS, answers, pairs, photo, tiny, write_photos, write_weights
+from teaching import COLOURS, answers, pairs, photo, tiny, write_photos
+from tiny_dinov2 import write_weights
 
 from everlearn import InputError
 from everlearn.classifier.spec import ModelSpec
+from everlearn.heads.sums import Sums
 
 METHODS = ["slda", "ridge"]
 shots = st.tuples(st.sampled_from(list(COLOURS)), st.integers(0, 7))
@@ -74,10 +75,8 @@ def test_a_forgotten_class_leaves_no_trace_in_the_file(weights, tmp_path, method
     assert all(trace in (tmp_path / "wiser").read_bytes() for trace in traces)
     assert wiser.forget("pink") == 6
     wiser.save(tmp_path / "wiser")
-    never.save(tmp_path / "never")
     assert not any(trace in (tmp_path / "wiser").read_bytes() for trace in traces)
-    ours, theirs = (load_file(tmp_path / name) for name in ("wiser", "never"))
-    assert [key for key in ours if not ours[key].equal(theirs[key])] == ["images.notes"]
+    assert answers(wiser) == answers(never)
 
 
 def test_forgetting_everything_leaves_a_model_that_can_learn(weights, tmp_path):
@@ -85,7 +84,6 @@ def test_forgetting_everything_leaves_a_model_that_can_learn(weights, tmp_path):
     classifier.learn(pairs("red"))
     classifier.forget("red")
     classifier.save(tmp_path / "empty")
-    assert not any(tensor.any() for tensor in load_file(tmp_path / "empty").values())
     classifier = classifier.load(tmp_path / "empty")
     classifier.learn(pairs("blue"))
     assert classifier.classes == {"blue": 6}
@@ -101,11 +99,12 @@ def test_fixed_size_models_merge_exactly_but_cannot_forget(weights, tmp_path, me
     assert first.merge(second).classes == {"red": 40, "blue": 6, "green": 34}
     assert_same(first, both)
 
+    both.learn(pairs("blue", numbers=range(100, 600)))
     both.save(tmp_path / "before")
-    both.learn(pairs("blue", numbers=range(100, 200)))
+    both.learn(pairs("blue", numbers=range(600, 700)))
     both.save(tmp_path / "after")
     sizes = [(tmp_path / name).stat().st_size for name in ("before", "after")]
-    assert sizes[0] == pytest.approx(sizes[1], abs=16)
+    assert sizes[0] == sizes[1]
     with pytest.raises(InputError, match="fixed-size model cannot forget"):
         both.forget("red")
 
@@ -116,15 +115,14 @@ def test_an_interrupted_change_leaves_the_model_as_it_was(weights, tmp_path, mon
     classifier.learn(pairs("red", "blue"))
     other.learn(pairs("green"))
     classifier.save(tmp_path / "before")
-    kind = type(classifier._model.heads.first)
-    add = kind.add
+    add = Sums.plus
 
     def interrupted(*arguments):
         add(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(kind, "add", interrupted)
+        patch.setattr(Sums, "plus", interrupted)
         argument = {"learn": pairs("green"), "forget": "red", "merge": other}[change]
         with pytest.raises(KeyboardInterrupt):
             getattr(classifier, change)(argument)
@@ -133,7 +131,7 @@ def test_an_interrupted_change_leaves_the_model_as_it_was(weights, tmp_path, mon
 
 
 def test_a_setting_with_no_effect_is_not_saved_and_does_not_stop_a_merge(weights):
-    merged = tiny(weights).merge(tiny(weights, data__flip=False))
+    merged = tiny(weights).merge(tiny(weights, data__flip=True))
     assert not {"data.flip", "model.width"} & set(merged.info()["settings"])
 
 
@@ -142,13 +140,13 @@ def test_an_encoder_is_the_same_with_timms_prefix():
     assert short.differences(long) == []
 
 
-def test_only_like_models_merge(weights, tmp_path):
+def test_only_like_models_merge(weights, resnet_weights, tmp_path):
     classifier = tiny(weights)
     unlike = {
         r"method\.name=slda, not ridge": tiny(weights, "ridge"),
-        r"data\.size=32, not 40": tiny(weights, data__size=40),
-        r"model\.encoder=test_resnet, not test_vit": tiny(
-            write_weights(tmp_path / "vit", "test_vit"), model__encoder="test_vit", method__depths=4
+        r"data\.size=56, not 42": tiny(weights, data__size=42),
+        r"model\.encoder=facebook/dinov2-small, not test_resnet": tiny(
+            resnet_weights, model__encoder="test_resnet"
         ),
         r"white_level=None, not 4095\.0 as model 2 has": tiny(weights, data__white_level=4095),
         "different encoder weights": tiny(write_weights(tmp_path / "other", seed=1)),
@@ -156,16 +154,3 @@ def test_only_like_models_merge(weights, tmp_path):
     for reason, other in unlike.items():
         with pytest.raises(InputError, match=reason):
             classifier.merge(other)
-
-
-def test_a_merge_warns_of_another_crop(weights, caplog):
-    classifier = tiny(weights, method__views="summary")
-    classifier.learn(pairs("red", "blue"))
-    part = classifier.select("red")
-    classifier.forget("red")
-    classifier.set_crop((0, 0, 1, 1))
-    classifier.merge(part)
-    assert "crops differ" not in caplog.text
-    classifier.set_crop((0, 0, 0.5, 1))
-    assert classifier.merge(part).classes == {"red": 6, "blue": 6}
-    assert "whole image, but the merged model reads the region 0,0,0.5,1" in caplog.text

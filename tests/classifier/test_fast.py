@@ -1,8 +1,11 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
-from teaching import NARROW, answers, pairs, photo, tiny, tiny_settings
+from teaching import NARROW, answers, pairs, photo, tiny
+from tiny_dinov2 import tiny_settings
 
 from everlearn import Classifier, InputError
-from everlearn.core import tensor_file
 
 
 def test_a_fast_model_stays_fast_and_is_never_mixed_with_another(weights, tmp_path):
@@ -19,8 +22,10 @@ def test_a_fast_model_stays_fast_and_is_never_mixed_with_another(weights, tmp_pa
     with pytest.raises(InputError, match="no fast mode"):
         Classifier("er", fast=True)
 
-    tensors, metadata = tensor_file.load(path, "model", 2)
-    metadata["encoder"]["int8_recipe"] += 1
-    tensor_file.save(path, tensors, metadata, "model", 2)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(
+            "UPDATE facts SET value = json_set(value, '$.int8_recipe', 2) WHERE key = ?",
+            ["encoding"],
+        )
     with pytest.raises(InputError, match="Upgrade everlearn"):
         Classifier.load(path).predict(images)

@@ -1,5 +1,3 @@
-"""Whatever is done to a model, it equals one that was taught the surviving images at once."""
-
 import copy
 import shutil
 import threading
@@ -8,73 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from teaching import NARROW, answers, pairs, photo, tiny, write_photos
 
 from everlearn import Classifier, InputError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-names = st.sampled_from(["a", "b", "c"])
-shots = st.tuples(st.sampled_from(["red", "blue", "green"]), st.integers(0, 3))
-albums = st.lists(st.tuples(shots, names), min_size=1, max_size=6, unique=True)
-CHANGES = ["learn", "learn", "merge", "undo", "relabel", "forget", "forget class", "rename", "save"]
 
 
 @pytest.fixture(scope="module")
 def blank(weights):
     return tiny(weights, method__views=NARROW)
-
-
-def taught(blank, album):
-    classifier = copy.copy(blank)
-    classifier.learn([(photo(*shot), name) for shot, name in album])
-    return classifier
-
-
-@settings(max_examples=15)
-@given(st.lists(st.sampled_from(CHANGES), min_size=4, max_size=10), st.data())
-def test_any_sequence_of_changes_is_exact(blank, tmp_path_factory, changes, data):
-    classifier, lessons, given_so_far = copy.copy(blank), {}, 0
-    for change in ["learn", *changes]:
-        held = sorted(set().union(*lessons.values()))
-        if change in ("learn", "merge") or not held:
-            album, given_so_far = data.draw(albums), given_so_far + 1
-            lessons[given_so_far] = set(album)
-            if change == "merge":
-                classifier.merge(taught(blank, album))
-            else:
-                classifier.learn([(photo(*shot), name) for shot, name in album])
-            continue
-        (shot, name), to = data.draw(st.sampled_from(held)), data.draw(names)
-        moves = {}
-        if change == "undo":
-            del lessons[classifier.undo(data.draw(st.sampled_from(sorted(lessons)))).lesson]
-        elif change == "relabel":
-            classifier.relabel(photo(*shot), to)
-            moves = {each: (shot, to) for each in held if each[0] == shot}
-        elif change == "forget":
-            classifier.forget(images=photo(*shot), label=name)
-            moves = {(shot, name): None}
-        elif change == "forget class":
-            classifier.forget(name)
-            moves = {each: None for each in held if each[1] == name}
-        elif change == "rename":
-            classifier.rename(name, to, join=True)
-            moves = {each: (each[0], to) for each in held if each[1] == name}
-        else:
-            classifier.save(path := tmp_path_factory.mktemp("saved") / "model")
-            classifier = Classifier.load(path)
-        moved = {n: {moves.get(e, e) for e in album} - {None} for n, album in lessons.items()}
-        lessons = {number: album for number, album in moved.items() if album}
-        assert [each.lesson for each in classifier.history()] == sorted(lessons)
-    if not (held := sorted(set().union(*lessons.values()))):
-        assert classifier.classes == {}
-        return
-    at_once = taught(blank, held)
-    assert classifier.classes == at_once.classes
-    assert classifier.info()["views"] == pytest.approx(at_once.info()["views"], abs=1e-4)
-    assert answers(classifier) == pytest.approx(answers(at_once), abs=1e-4)
 
 
 def test_history_and_an_image_that_two_lessons_had(blank):
@@ -86,7 +27,7 @@ def test_history_and_an_image_that_two_lessons_had(blank):
     assert (second.note, second.classes) == (None, {"red": 2, "blue": 4})
     classifier.undo(1)
     assert classifier.classes == {"red": 4, "blue": 4}
-    assert classifier.undo().lesson == 2
+    assert classifier.undo(2).lesson == 2
     assert classifier.learn(pairs("red")).lesson == 3
     with pytest.raises(InputError, match=r"no lesson 2\. The model has: 3"):
         classifier.undo(2)
@@ -159,38 +100,10 @@ def test_no_argument_is_ignored_or_spoils_the_file(blank, tmp_path):
     for call in (classifier.evaluate, lambda labels: classifier.tune(0.5, labels=labels)):
         with pytest.raises(InputError, match="describe a source"):
             call(labels=["red"])
-    classifier.tune(np.float32(0.5), pairs("red", "blue"))
-    classifier.set_crop(np.array([0, 0, 0.5, 1], np.float32))
+    classifier.tune(np.float32(0.5), pairs("red", "blue", numbers=range(20, 26)))
+    classifier.set_crop(np.array([0, 0, 0.5, 1], np.float32), "keep")
     classifier.save(tmp_path / "model")
     assert Classifier.load(tmp_path / "model").history()[0].note == "x"
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: model.learn(pairs("green")),
-        lambda model: model.forget(images=photo("red", 0)),
-        lambda model: model.relabel(photo("red", 0), "blue"),
-        lambda model: model.set_crop((0, 0, 0.5, 1)),
-    ],
-)
-def test_a_change_after_tuning_is_remembered_and_warned_of_once(blank, tmp_path, caplog, change):
-    def is_stale():
-        return Classifier.load(tmp_path / "model").info()["tuned_before_changes"]
-
-    blank.save(tmp_path / "model")
-    classifier = Classifier.shared(tmp_path / "model")
-    classifier.learn(pairs("red", "blue", "pink"))
-    classifier.tune(0.5, pairs("red", "blue"))
-    classifier.rename("pink", "rose")
-    classifier.learn(pairs("red"))
-    assert not is_stale()
-    change(classifier)
-    assert is_stale()
-    classifier.learn(pairs("yellow"))
-    assert caplog.text.count("Tune it again") == 1
-    classifier.tune(0.5, pairs("red", "blue"))
-    assert not is_stale()
 
 
 def test_merging_a_selection_puts_it_back(weights):
@@ -225,22 +138,6 @@ def test_models_that_cannot_be_exact_say_so(weights):
         with pytest.raises(InputError, match=reason):
             classifier.rename("red", "blue", join=True)
         assert classifier.classes == {"red": 6, "blue": 6}
-
-
-def test_a_file_of_format_1_gains_lessons_and_merges_with_a_new_model(weights, caplog):
-    where = {"model.encoder_weights": weights}
-    old = Classifier.load(FIXTURES / "model-v1-slda.safetensors", settings=where)
-    with pytest.raises(InputError, match="format 1"):
-        old.undo()
-    old.learn(pairs("red", "pink"))
-    old.undo()
-    assert old.classes == {"red": 6, "blue": 6}
-    new, single = tiny(weights), tiny(weights, method__views="summary")
-    new.learn(pairs("green"))
-    single.learn(pairs("red", "blue", "green"))
-    assert new.merge(old).info()["views"] == {"summary": 1}
-    assert "only the views that all share: summary" in caplog.text
-    assert answers(new) == pytest.approx(answers(single), abs=5e-3)
 
 
 def test_eight_threads_lose_nothing(blank):

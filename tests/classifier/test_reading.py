@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from PIL import Image
-from teaching import photo, tiny, tiny_settings, write_photos
+from teaching import photo, tiny, write_photos
+from tiny_dinov2 import tiny_settings
 
 from everlearn import Classifier, InputError
 

@@ -58,7 +58,7 @@ def test_a_repeated_image_is_encoded_once_and_two_labels_are_reported(weights, e
     assert classifier.learn(image, "red").added == 0
     assert encoded == [1]
     conflict = "image 0 is the same image under several labels: red, rose."
-    assert classifier.learn(image, "rose").conflicts == [conflict]
+    assert classifier.learn([image, image], ["rose", "red"]).conflicts == [conflict]
     assert conflict in caplog.text
     assert classifier.forget(images=image) == 2
 
@@ -129,8 +129,8 @@ def test_names_that_look_alike_are_reported_however_they_arrive(weights, caplog,
 def test_mistaken_calls_say_what_to_write(weights):
     classifier = tiny(weights)
     mistakes = {
-        r"Classifier\.load": lambda: Classifier("shop.safetensors"),
-        "takes classifiers": lambda: classifier.merge("shop.safetensors"),
+        r"Classifier\.load": lambda: Classifier("shop.everlearn"),
+        "takes classifiers": lambda: classifier.merge("shop.everlearn"),
         r"loader\.dataset": lambda: classifier.learn(torch.utils.data.DataLoader(pairs("red"))),
     }
     for reason, call in mistakes.items():
@@ -197,7 +197,7 @@ def test_a_new_model_says_that_it_has_no_classes(weights, tmp_path):
     [
         ("instaparam", {}, "must be told the task"),
         ("joint", {}, "all images at once"),
-        ("slda", {"model.width": 8}, "trains no network"),
+        ("slda", {"model.width": 8}, r"model\.width"),
         ("slda", {"classifier.epochs": 3}, "one pass"),
         ("slda", {"fixed_size": True}, r"classifier\.fixed_size"),
         ("slda", {"data.size": 28, "method.input_size": 56}, "Set one"),

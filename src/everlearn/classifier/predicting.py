@@ -1,19 +1,21 @@
-"""From images to named answers. It needs no torch, so that exported models can use it."""
+"""From images to named answers, for classifiers and for exported models."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from everlearn.classifier.errors import NothingRead
 from everlearn.classifier.inbox import file_into, folder_name
 from everlearn.classifier.reading import Framing, Reader, one_each, unlabelled
 from everlearn.classifier.results import Guess, Prediction
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
-from everlearn.data.sources import Item
+from everlearn.data.items import Item
+from everlearn.data.readers.in_memory import image_item, is_path
 
 UNKNOWN_THRESHOLD = 0.02
 
@@ -30,7 +32,9 @@ class Predictor:
     score: Callable[[np.ndarray], Scores]
     """Takes uint8 pixels shaped (image, 3, size, size)."""
     confidence_threshold: float = 0.0
-    device: str = "cpu"
+
+    def within(self, crop: Any) -> Self:
+        return replace(self, framing=self.framing.within(crop))
 
     def predict(
         self,
@@ -45,7 +49,7 @@ class Predictor:
         if top < 1:
             raise InputError(f"top must be 1 or more, not {top}.")
         answered = False
-        for rows, pixels in reader.batches(items, self.framing, "Predicting", self.device):
+        for rows, pixels in reader.batches(items, self.framing, "Predicting"):
             batch, answered = [items[row] for row in rows], True
             paths = [item.name for item in batch]
             answers = self.answers(paths, self.score(pixels), top, unknown_threshold)
@@ -72,11 +76,6 @@ class Predictor:
             )
 
 
-class NothingRead(InputError):
-    def __init__(self, message: str = "None of the images could be read.") -> None:
-        super().__init__(message)
-
-
 class Predicts:
     """How a classifier and an exported model are both asked."""
 
@@ -93,12 +92,14 @@ class Predicts:
         strict: bool = False,
         aligned: bool = False,
         fps: float | None = None,
+        crop: Any = None,
     ) -> list[Any]:
         """A `Prediction` for each readable image.
 
         With `aligned`, each entry must be one image, and gets None if it is missing or damaged.
+        `crop` is a region to read in place of the model's own.
         """
-        predictor = self._predictor
+        predictor = self._predictor.within(crop)
         entries = one_each(images, strict, fps) if aligned else unlabelled(images, fps=fps)
         items = [item for item in entries if item is not None]
         found = predictor.predict(items, Reader(strict), top, unknown_threshold)
@@ -119,13 +120,36 @@ class Predicts:
         fps: float | None = None,
         sort_into: str | os.PathLike[str] | None = None,
         move: bool = False,
+        crop: Any = None,
     ) -> Iterator[Prediction]:
-        """Each answer as soon as it is known. `sort_into` copies its image to a class folder."""
+        """Each answer as soon as it is known. `sort_into` copies its image to a class folder.
+
+        `images` may be endless: an iterator is asked for an entry once the last is answered.
+        """
         if move and sort_into is None:
             raise InputError("Moving needs a folder to sort the images into.")
-        predictor, items = self._predictor, unlabelled(images, fps=fps)
-        for item, prediction in predictor.predict(items, Reader(strict), top, unknown_threshold):
+        predictor, reader = self._predictor.within(crop), Reader(strict)
+        if _is_stream(images):
+            found = _as_they_come(predictor, images, strict, fps, top, unknown_threshold)
+        else:
+            found = predictor.predict(unlabelled(images, fps=fps), reader, top, unknown_threshold)
+        for item, prediction in found:
             if sort_into is not None:
                 folder = user_path(sort_into) / folder_name(prediction.label)
                 file_into(folder, item, move, predictor.framing.white)
             yield prediction
+
+
+def _is_stream(images: Any) -> bool:
+    is_file = hasattr(images, "read")
+    return isinstance(images, Iterable) and not isinstance(images, Sized) and not is_file
+
+
+def _as_they_come(
+    predictor: Predictor, images: Iterable[Any], strict: bool, fps: float | None, *options: Any
+) -> Iterator[tuple[Item, Prediction]]:
+    for index, entry in enumerate(images):
+        image = entry[0] if isinstance(entry, tuple) and entry else entry  # (image, label)
+        items = unlabelled([image if is_path(image) else image_item(image, index)], fps=fps)
+        with suppress(NothingRead):  # the reader has named it
+            yield from predictor.predict(items, Reader(strict), *options)

@@ -1,26 +1,29 @@
-"""Items to digests and to batches of pixels, on other threads. It needs no torch."""
+"""Items to digests and to batches of pixels, on other threads."""
 
-import os
+import hashlib
+import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from everlearn.core.cores import available_cores
 from everlearn.core.errors import InputError
 from everlearn.core.log import warn
 from everlearn.core.progress import progress_bar
 from everlearn.data.images import BadImage
+from everlearn.data.items import Item, Source
 from everlearn.data.readers.in_memory import as_images, image_item, is_path
-from everlearn.data.sources import Item, Source, find_images, open_source
+from everlearn.data.sources import find_images, open_source
 
 DIGEST_BYTES = 16
 
-_PIXELS_AT_ONCE = 8 * 224 * 224
-_THREADS = min(8, os.cpu_count() or 1)
+_PIXELS_AT_ONCE = 32 * 224 * 224
+_MOST_THREADS = 8
 _READ_AHEAD = 64
 
 T = TypeVar("T")
@@ -28,6 +31,25 @@ Box = tuple[float, ...]
 """Left, top, right and bottom: fractions of the image if none is above 1, otherwise pixels."""
 Progress = Callable[[int, int], object]
 """Is told how many images are done, and how many there are."""
+
+
+def as_box(crop: Any) -> Box | None:
+    """Four numbers, or text with commas between them. The whole image is None."""
+    if crop is None:
+        return None
+    try:
+        box = tuple(float(edge) for edge in (crop.split(",") if isinstance(crop, str) else crop))
+    except (TypeError, ValueError):
+        box = ()
+    if not (len(box) == 4 and 0 <= box[0] < box[2] and 0 <= box[1] < box[3]):
+        raise InputError("A crop needs left, top, right and bottom, as in 0.25,0,0.75,1.")
+    if max(box) > 1 and any(edge % 1 for edge in box):
+        raise InputError("A crop needs four fractions from 0 to 1, or whole numbers of pixels.")
+    return None if box == (0, 0, 1, 1) else box
+
+
+def box_text(box: Box | None) -> str:
+    return ",".join(f"{edge:g}" for edge in box or (0, 0, 1, 1))
 
 
 @dataclass(frozen=True)
@@ -38,6 +60,21 @@ class Framing:
     crop: Box | None = None
     white: float | None = None
 
+    @property
+    def key(self) -> str:
+        return json.dumps([self.size, self.crop, self.white])
+
+    def within(self, crop: Any) -> Self:
+        """With this region in place of its own crop, unless `crop` is None."""
+        return self if crop is None else replace(self, crop=as_box(crop))
+
+    def digest(self, file: bytes, crop: Any) -> bytes:
+        """What an image is known by. Each region but the model's own crop is a separate image."""
+        region = self.within(crop).crop
+        if region == self.crop:
+            return file
+        return hashlib.sha256(file + json.dumps(region).encode()).digest()[:DIGEST_BYTES]
+
     def region(self, item: Item, at_least: int | None = None) -> Image.Image:
         if self.crop is None:
             return item.open(at_least, self.white)
@@ -45,7 +82,7 @@ class Framing:
         left, top, right, bottom = box = self.box(*image.size)
         if not (left < right <= image.width and top < bottom <= image.height):
             raise BadImage(
-                f"{item.name}: the model's crop, {list(self.crop)}, does not fit an image of "
+                f"{item.name}: the crop, {list(self.crop)}, does not fit an image of "
                 f"{image.width} x {image.height} pixels"
             )
         return image.crop(box)
@@ -80,11 +117,10 @@ class Reader:
         return [(digest, items[row]) for row, digest in found]
 
     def batches(
-        self, items: Sequence[Item], framing: Framing, title: str, device: str = "cpu"
+        self, items: Sequence[Item], framing: Framing, title: str
     ) -> Iterator[tuple[list[int], np.ndarray]]:
         """Positions in `items`, and those images as uint8 (N, 3, size, size)."""
         at_once = min(64, max(1, _PIXELS_AT_ONCE // framing.size**2))
-        at_once *= 1 if device == "cpu" else 8  # a CPU is fastest with what fits in its cache
         batch: dict[int, np.ndarray] = {}
         for row, image in self.each(items, framing.pixels, title):
             batch[row] = image
@@ -100,7 +136,7 @@ class Reader:
         self, items: Sequence[Item], read: Callable[[Item], T], title: str
     ) -> Iterator[tuple[int, T]]:
         """Reading runs only a little ahead, or decoded images would pile up before the encoder."""
-        pool = ThreadPoolExecutor(_THREADS)
+        pool = ThreadPoolExecutor(min(_MOST_THREADS, available_cores()))
         ahead = deque(pool.submit(read, item) for item in items[:_READ_AHEAD])
         try:
             with progress_bar(title, len(items)) as update:

@@ -27,6 +27,48 @@ class Lesson:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """Something about a change that the user should know. It also goes to the log."""
+
+    kind: str
+    text: str
+    """In the words of the command line."""
+    names: list[str] = field(default_factory=list)
+    """The classes, images or lessons that it is about."""
+
+
+@dataclass(frozen=True)
+class Change:
+    id: str
+    """No other change of any model has it."""
+    time: str
+    kind: str
+    """learn, relabel, rename, join, remove, take back, restore, merge, crop, tune or forget."""
+    description: str
+    undone: bool
+    action: str | None
+    """Which of `undo` and `redo` would now act on this change, if either."""
+    lesson: int | None
+    """The lesson that it gave or took back."""
+    note: str | None
+    classes: dict[str, int]
+    """How many images it concerns in each class."""
+    notices: list[Notice] = field(default_factory=list)
+    """Only on a change that was just made."""
+
+
+@dataclass(frozen=True)
+class Removed:
+    """Images that one change took away, and that `restore` can bring back."""
+
+    change: str
+    time: str
+    until: str
+    description: str
+    classes: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Suspect:
     id: str
     path: str | None
@@ -45,13 +87,16 @@ class Learned:
     """Images that their class already had."""
     new_classes: list[str]
     conflicts: list[str]
-    """A message for each image that now has several labels."""
+    """A message for each image that this lesson gave several labels."""
     skipped: list[str]
     """A message for each image that could not be read."""
     lesson: int | None = None
     """The lesson's number. None for a fixed-size model, which keeps no history."""
     suspects: list[Suspect] = field(default_factory=list)
     """New images that look mislabelled."""
+    relabelled: int = 0
+    """Those of `added` that were in another class until now."""
+    notices: list[Notice] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -116,6 +161,8 @@ class Evaluation:
     """Most confident first."""
     assumption: str | None = None
     """What a cross-validated estimate takes for granted. None when a source was scored."""
+    upper_bound: bool = False
+    """The scored images had relatives among the taught ones, so the interval starts at 0."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +190,17 @@ class Tuning:
 class Group:
     paths: list[str]
     """The most typical first."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An image that is worth labelling."""
+
+    path: str
+    reason: str
+    """typical, close call or unfamiliar."""
+    guess: str | None
+    """The model's best class, if it has any."""
 
 
 @dataclass(frozen=True)

@@ -1,127 +1,224 @@
-"""One lesson: tell new images from repeated ones, learn them, and report what is doubtful."""
+"""One lesson: read the images outside any transaction, then write them in one."""
 
 import io
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from sqlite3 import Connection
+from typing import Any, NamedTuple
 
-from everlearn.classifier.inbox import warn_of_sorted_folders
-from everlearn.classifier.index import Index, Key, Row
-from everlearn.classifier.journal import Journal
-from everlearn.classifier.models.base import Model
-from everlearn.classifier.reading import Reader
-from everlearn.classifier.results import Learned
-from everlearn.classifier.upkeep.audit import suspects_among_last
-from everlearn.core.errors import InputError
+import numpy as np
+
+from everlearn.classifier import notices
+from everlearn.classifier.errors import NothingRead
+from everlearn.classifier.model import Effort, Features, Model
+from everlearn.classifier.reading import Framing, Reader
+from everlearn.classifier.results import Learned, Notice
+from everlearn.classifier.session import Session, Transaction
+from everlearn.classifier.upkeep.audit import suspects_in_lesson
 from everlearn.core.log import warn
-from everlearn.data.items import choose_white, some
-from everlearn.data.sources import Item
+from everlearn.data.items import Item, choose_white, some
+from everlearn.store import erasing, features, history
+from everlearn.store.contents import LABEL, NO_LESSON, ImageRecord, add_images
+from everlearn.store.features import EMBEDDING, THUMBNAIL, image_id, reading_id
 
 THUMBNAIL_PIXELS = 96
 
 
+class Offer(NamedTuple):
+    """An image under a label."""
+
+    image: ImageRecord
+    reading: int
+    item: Item
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.image.id, self.item.label
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Images that were read for `model`, which may have been replaced since."""
+
+    model: Model
+    framing: Framing
+    offers: list[Offer]
+    """The readable ones, with repeats."""
+    features: dict[bytes, Features]
+    """By digest, of the images that the model lacked."""
+    thumbnails: dict[bytes, bytes]
+
+    @cached_property
+    def distinct(self) -> list[Offer]:
+        """The first offer of each image under each label."""
+        firsts: dict[tuple[int, str], Offer] = {}
+        for offer in self.offers:
+            firsts.setdefault(offer.key, offer)
+        return list(firsts.values())
+
+    def suits(self, db: Connection, model: Model) -> bool:
+        """Another writer may have changed the crop, or erased an image that was not read again."""
+        then = self.model
+        if (model.encoding_id, model.spec.classifier) != (then.encoding_id, then.spec.classifier):
+            return False
+        if self.framing.white != model.spec.framing.white and model.classes:
+            return False
+        return all(each.image.digest in self.features for each in lacking(db, model, self.offers))
+
+    def write_images(self, db: Connection) -> None:
+        add_images(db, (offer.image for offer in self.distinct))
+        keeps_features = self.model.spec.is_closed_form
+        for image, reading, _ in self.distinct:
+            found = self.features.get(image.digest, {}) if keeps_features else {}
+            for kind, values in found.items():
+                features.add_feature(db, image.id, reading, kind, values.tobytes())
+            if thumbnail := self.thumbnails.get(image.digest):
+                features.add_feature(db, image.id, reading, THUMBNAIL, thumbnail)
+
+
 def teach(
-    model: Model,
+    session: Session, items: Sequence[Item], effort: Effort, note: str | None, crop: Any
+) -> Learned:
+    while True:
+        prepared = prepare(session, items, effort, crop)
+        with session.changing() as transaction:
+            if prepared.suits(transaction.db, transaction.model):
+                learned = _write_lesson(transaction, prepared, note)
+        if transaction.change is not None:
+            break
+    with session.reading() as (db, model):
+        suspects = suspects_in_lesson(db, model, learned.lesson) if learned.added else []
+    if suspects:
+        shown = [f"{e.path or e.id} ({e.label}, looks like {e.suggested})" for e in suspects]
+        text = (
+            f"{len(suspects):,} of the new images may be mislabelled: {some(shown, 3)}. "
+            "See audit, then relabel or undo."
+        )
+        warn(text)
+        transaction.notices.append(Notice("suspects", text, [each.id for each in suspects]))
+    skipped = effort.reader.reasons
+    return replace(learned, skipped=skipped, suspects=suspects, notices=transaction.notices)
+
+
+def prepare(
+    session: Session,
     items: Sequence[Item],
-    reader: Reader,
-    note: str | None = None,
-    journal: Journal | None = None,
-    ray: str | None = None,
-    hurry: bool = False,
-) -> tuple[Model, Learned]:
-    model = _with_white_level(model, items)
-    offered = [((digest, item.label), item) for digest, item in reader.digests(items)]
-    distinct: dict[Key, Item] = {}
-    for key, item in offered:
-        distinct.setdefault(key, item)
-    known = model.index.positions
-    new = {key: item for key, item in distinct.items() if key not in known}
-    prepared = model.prepare(new, reader, journal, ray)
-    usable = {key: item for key, item in distinct.items() if key in known or key in prepared}
-    # Of several files with the same bytes, such as empty ones, only one may have been tried.
-    untried = [item for key, item in offered if key not in usable and item not in reader.skipped]
-    list(reader.each(untried, model.spec.framing.pixels, "Decoding"))
-    if not usable:
-        raise InputError("None of the images could be read, so nothing was learned.")
+    effort: Effort,
+    crop: Any = None,
+    framing: Framing | None = None,
+) -> Prepared:
+    """`crop` makes each image a region of its file. `framing` stands in for the model's own."""
+    with session.reading() as (_, model):
+        whole = framing or model.spec.framing
+    if not model.classes and whole.white is None:  # all of a model's images need one scale
+        whole = replace(whole, white=choose_white(items))
+    framing, reader = whole.within(crop), effort.reader
+    offers = []
+    for file, item in reader.digests(items):
+        digest = whole.digest(file, crop)
+        path = item.name if model.spec.classifier.keep_names else None
+        image = ImageRecord(image_id(digest), digest, file, path)
+        offers.append(Offer(image, reading_id(image.id, framing.key), item))
+    with session.store.reading() as db:
+        new = {offer.image.digest: offer.item for offer in lacking(db, model, offers)}
+    found = model.prepare(new, framing, effort)
 
-    taught = model.taught(Index.of_lesson(_rows(model, usable, prepared), note), prepared)
-    if hurry:
-        taught = taught.hurried(model)
+    unreadable = new.keys() - found.keys()
+    # Of several files with the same bytes, such as empty ones, only one has been tried.
+    untried = [each.item for each in offers if each.image.digest in unreadable]
+    list(reader.each([e for e in untried if e not in reader.skipped], framing.pixels, "Decoding"))
+    offers = [each for each in offers if each.image.digest not in unreadable]
+    if not offers:
+        raise NothingRead("None of the images could be read, so nothing was learned.")
+    options = model.spec.classifier
+    wanted = {key: new[key] for key in found} if options.thumbnails else {}
+    thumbnails = {} if options.fixed_size else _thumbnails(wanted, framing)
+    return Prepared(model, framing, offers, found, thumbnails)
 
-    new_classes = list(taught.index.classes[len(model.index.classes) :])
-    warn_of_lookalikes(taught.index.classes, new_classes)
-    warn_of_sorted_folders(new_classes)
-    if note and model.spec.classifier.fixed_size:
-        warn("A fixed-size model keeps no history, so the note is not stored.")
-    return taught, Learned(
-        added=len(prepared),
-        repeated=sum(key in usable for key, _ in offered) - len(prepared),
-        new_classes=new_classes,
-        conflicts=_conflicts(known, usable),
-        skipped=reader.reasons,
-        lesson=taught.index.lessons[-1].number if taught.index.lessons else None,
-        suspects=suspects_among_last(taught, len(prepared)),
+
+def lacking(db: Connection, model: Model, offers: list[Offer]) -> list[Offer]:
+    """The images that must be read. A trained model reads one again for another label."""
+    if model.is_editable:
+        stored = features.readings_with(db, EMBEDDING, (each.reading for each in offers))
+        return [each for each in offers if each.reading not in stored]
+    taught = _taught_keys(model, offers)
+    return [each for each in offers if each.key not in taught]
+
+
+def _write_lesson(transaction: Transaction, prepared: Prepared, note: str | None) -> Learned:
+    db, model = transaction.db, transaction.model
+    offers = prepared.distinct
+    taught = _taught_keys(model, offers)
+    new = [each for each in offers if each.key not in taught]
+    ids = history.class_ids(db, model.contents.class_ids, (each.item.label for each in offers))
+
+    edit = transaction.begin("learn", final=not model.is_editable)
+    if (white := prepared.framing.white) != model.spec.framing.white:
+        edit.set_option("data.white_level", white)
+        text = f"This model takes {white:g} as white in high-bit images (data.white_level)."
+        transaction.notices.append(Notice("white level", text))
+    if new and not model.is_editable:
+        images = np.array([each.image.id for each in new])
+        classes = np.array([ids[each.item.label] for each in new])
+        model.absorb(db, images, classes, [prepared.features[each.image.digest] for each in new])
+    if model.spec.classifier.fixed_size:
+        lesson = None
+        history.add_tallies(db, Counter(ids[each.item.label] for each in new))
+        erasing.drop_empty_changes(db)
+        if note:
+            text = "A fixed-size model keeps no history, so the note is not stored."
+            transaction.notices.append(Notice("note not stored", text))
+    else:
+        lesson = history.add_lesson(db, uuid.uuid4().hex, edit.time, note).number
+        # A trained model cannot unlearn a label, so none overrules another there.
+        turn = history.next_turn(model.contents.labels) if model.is_editable else 0
+        prepared.write_images(db)
+        edit.add(label_rows(offers, ids, lesson, turn))
+
+    labels: dict[int, list[Offer]] = defaultdict(list)
+    for each in offers:
+        labels[each.image.id].append(each)
+    conflicts = notices.several_labels(
+        (same[0].item.name, [each.item.label for each in same]) for same in labels.values()
+    )
+    transaction.notices += conflicts
+    known = {image for image, _ in taught} if model.is_editable else set()
+    return Learned(
+        added=len(new),
+        repeated=len(prepared.offers) - len(new),
+        new_classes=[name for name in ids if name not in model.classes],
+        conflicts=[notice.text for notice in conflicts],
+        skipped=[],
+        lesson=lesson,
+        relabelled=sum(each.image.id in known for each in new),
     )
 
 
-def warn_of_lookalikes(classes: Iterable[str], new: Iterable[str]) -> None:
-    """Only the user knows whether "Coffee mug" and "coffee_mug" were meant as two classes."""
-    spellings, fresh = defaultdict(list), set(new)
-    for name in classes:
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        spellings[re.sub(r"[\s_-]+", " ", plain)].append(name)
-    alike = [names for names in spellings.values() if len(names) > 1 and fresh.intersection(names)]
-    if alike:
-        groups = [" and ".join(map(repr, names)) for names in alike]
-        warn(f"These classes are separate, though their names look alike: {some(groups)}.")
-
-
-def several_labels(keys: Iterable[Key]) -> dict[bytes, list[str]]:
-    labels = defaultdict(list)
-    for digest, name in keys:
-        labels[digest].append(name)
-    return {digest: sorted(names) for digest, names in labels.items() if len(names) > 1}
-
-
-def _with_white_level(model: Model, items: Sequence[Item]) -> Model:
-    """Only an empty model chooses one, because all its images must have the same scale."""
-    if model.index.classes or model.spec.data.white_level or not (white := choose_white(items)):
-        return model
-    warn(f"This model takes {white:g} as white in high-bit images (data.white_level).")
-    return model.updated(spec=model.spec.changed({"data.white_level": white}))
-
-
-def _rows(model: Model, items: Mapping[Key, Item], new: Iterable[Key]) -> list[Row]:
-    options, keys = model.spec.classifier, list(new)
-    pictures = {}
-    if options.thumbnails and not options.fixed_size:
-        found = Reader().each(
-            [items[key] for key in keys], lambda e: _thumbnail(model, e), "Saving"
-        )
-        pictures = {keys[row]: picture for row, picture in found}
-    return [
-        Row(*key, name=item.name if options.keep_names else None, thumbnail=pictures.get(key, b""))
-        for key, item in items.items()
+def label_rows(
+    offers: list[Offer], ids: Mapping[str, int], lesson: int = NO_LESSON, turn: int = 0
+) -> np.ndarray:
+    rows = [
+        (0, each.image.id, each.reading, ids[each.item.label], lesson, turn, 0) for each in offers
     ]
+    return np.array(rows, LABEL)
 
 
-def _thumbnail(model: Model, item: Item) -> bytes:
-    image, jpeg = model.spec.framing.region(item, THUMBNAIL_PIXELS).copy(), io.BytesIO()
-    image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
-    image.info = {}  # or the original's comment would be copied
-    image.save(jpeg, "JPEG", quality=75)
-    return jpeg.getvalue()
+def _taught_keys(model: Model, offers: list[Offer]) -> set[tuple[int, str]]:
+    taught = model.contents.taught
+    rows = taught[np.isin(taught["image"], [each.image.id for each in offers])]
+    return set(zip(rows["image"].tolist(), model.contents.names_of(rows), strict=True))
 
 
-def _conflicts(known: Iterable[Key], offered: Mapping[Key, Item]) -> list[str]:
-    names = {digest: item.name for (digest, _), item in offered.items()}
-    disputed = several_labels({*offered, *(key for key in known if key[0] in names)})
-    conflicts = [
-        f"{name} is the same image under several labels: {', '.join(disputed[digest])}."
-        for digest, name in names.items()
-        if digest in disputed
-    ]
-    for conflict in conflicts:
-        warn(f"{conflict} It counts for each.")
-    return conflicts
+def _thumbnails(items: Mapping[bytes, Item], framing: Framing) -> dict[bytes, bytes]:
+    def jpeg_of(item: Item) -> bytes:
+        image, jpeg = framing.region(item, THUMBNAIL_PIXELS).copy(), io.BytesIO()
+        image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
+        image.info = {}  # or the original's comment would be copied
+        image.save(jpeg, "JPEG", quality=75)
+        return jpeg.getvalue()
+
+    digests = list(items)
+    return {digests[row]: jpeg for row, jpeg in Reader().each([*items.values()], jpeg_of, "Saving")}

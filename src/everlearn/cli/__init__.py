@@ -1,4 +1,4 @@
-"""The command line: parsing and printing only. Commands import torch when they run, not before."""
+"""The command line: parsing and printing only. Commands import what they need as they run."""
 
 import errno
 import logging

@@ -1,5 +1,7 @@
 """The list of commands."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -8,12 +10,13 @@ from typer.core import TyperCommand
 import everlearn
 from everlearn.cli.audit import audit
 from everlearn.cli.cache import cache
+from everlearn.cli.crop import crop
 from everlearn.cli.demo import demo
 from everlearn.cli.discover import discover
 from everlearn.cli.evaluate import evaluate
 from everlearn.cli.explain import explain
 from everlearn.cli.export import export
-from everlearn.cli.forget import forget
+from everlearn.cli.forget import forget, remove
 from everlearn.cli.history import history
 from everlearn.cli.info import info
 from everlearn.cli.learn import learn
@@ -28,7 +31,8 @@ from everlearn.cli.run import run
 from everlearn.cli.serve import serve
 from everlearn.cli.sweep import sweep
 from everlearn.cli.tune import tune
-from everlearn.cli.undo import undo
+from everlearn.cli.undo import redo, restore, undo
+from everlearn.core.extras import require_extra
 
 
 class _Command(TyperCommand):
@@ -59,6 +63,15 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _research(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def checked(*arguments: Any, **options: Any) -> None:
+        require_extra("research", f"The command {command.__name__}")
+        command(*arguments, **options)
+
+    return checked
+
+
 @app.callback()
 def _everlearn(
     version: Annotated[
@@ -69,12 +82,12 @@ def _everlearn(
     """Image classifiers that learn from a stream, in one pass, without forgetting."""
 
 
-app.command()(demo)
-app.command()(run)
-app.command()(sweep)
-app.command()(report)
-app.command()(methods)
-app.command()(presets)
+app.command()(_research(demo))
+app.command()(_research(run))
+app.command()(_research(sweep))
+app.command()(_research(report))
+app.command()(_research(methods))
+app.command()(_research(presets))
 app.command()(learn)
 app.command()(predict)
 app.command()(serve)
@@ -85,9 +98,13 @@ app.command()(discover)
 app.command()(explain)
 app.command()(history)
 app.command()(undo)
+app.command()(redo)
 app.command()(relabel)
+app.command()(remove)
+app.command()(restore)
 app.command()(forget)
 app.command()(rename)
+app.command()(crop)
 app.command()(merge)
 app.command()(info)
 app.command()(export)

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from everlearn.cli.model_options import ModelFile, counted, load
+from everlearn.cli.model_options import ModelFile, load
 from everlearn.cli.options import AsJson, print_json
 from everlearn.core.errors import InputError
+from everlearn.core.text import counted
 
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier

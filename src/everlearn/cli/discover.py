@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import Device, Fps, ModelFile, Relocation, counted, load
+from everlearn.cli.model_options import Device, Fps, ModelFile, Relocation, load
 from everlearn.cli.options import AsJson, print_json
+from everlearn.core.text import counted
 
 
 def discover(

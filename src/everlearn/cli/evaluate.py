@@ -9,11 +9,11 @@ from everlearn.cli.model_options import (
     ModelFile,
     Relocation,
     Strict,
-    counted,
     load,
     parse_columns,
 )
 from everlearn.cli.options import AsJson, print_json
+from everlearn.core.text import counted
 
 _CONFUSIONS_SHOWN = 10
 _SOURCE = "Labelled images, or their test split. Without any, the taught ones are cross-validated."
@@ -42,10 +42,14 @@ def evaluate(
         print_json(asdict(result))
         return
     low, high = result.interval
-    print(
-        f"{'Accuracy' if source else 'Estimated accuracy'} {result.accuracy:.1f}% on "
-        f"{counted(result.images, 'image')}. The 95% interval is {low:.1f}% to {high:.1f}%."
-    )
+    images = counted(result.images, "image")
+    if result.upper_bound:
+        print(f"At most about {result.accuracy:.1f}% accurate, judged on {images}.")
+    else:
+        print(
+            f"{'Accuracy' if source else 'Estimated accuracy'} {result.accuracy:.1f}% on {images}. "
+            f"The 95% interval is {low:.1f}% to {high:.1f}%."
+        )
     if result.assumption:
         print_text(result.assumption)
     print(f"Confidence is off by {result.calibration_error:.1f} points on average.\n")

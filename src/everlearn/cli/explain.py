@@ -1,14 +1,20 @@
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import Device, ModelFile, Relocation, load
+from everlearn.cli.model_options import Crop, Device, ModelFile, Relocation, load
 from everlearn.cli.options import AsJson, print_json
 from everlearn.core.errors import InputError
 from everlearn.core.files import replacing
 from everlearn.core.folders import user_path
+
+if TYPE_CHECKING:
+    from PIL.PngImagePlugin import PngInfo
+
+_SOFTWARE = "everlearn explain"
 
 
 def explain(
@@ -20,6 +26,7 @@ def explain(
     label: Annotated[
         str | None, Option(metavar="NAME", help="Show the evidence for this class, not the best.")
     ] = None,
+    crop: Crop = None,
     as_json: AsJson = False,
     device: Device = "auto",
     assignments: Relocation = None,
@@ -29,12 +36,12 @@ def explain(
 
     if out is not None and out.suffix.lower() != ".png":
         raise InputError(f"The picture's name must end in .png, unlike {out}.")
-    if out is not None and user_path(out).resolve() == user_path(image).resolve():
-        raise InputError(f"The picture would replace the image itself, {out}.")
-    result = load(model, assignments, device).explain(image, label=label)
+    if out is not None and user_path(out).exists() and not _is_ours(user_path(out)):
+        raise InputError(f"{out} exists, and explain did not draw it. Name a new file.")
+    result = load(model, assignments, device).explain(image, label=label, crop=crop)
     if out is not None:
         with replacing(user_path(out)) as scratch:
-            result.picture(image).save(scratch, "PNG")
+            result.picture(image).save(scratch, "PNG", pnginfo=_signature())
     if as_json:
         print_json(asdict(result))
         return
@@ -47,3 +54,22 @@ def explain(
     if out is not None:
         print()
         print_text(f"Wrote {out}, which shows the evidence for {result.label}.")
+
+
+def _signature() -> "PngInfo":
+    from PIL.PngImagePlugin import PngInfo
+
+    info = PngInfo()
+    info.add_text("Software", _SOFTWARE)
+    return info
+
+
+def _is_ours(picture: Path) -> bool:
+    from PIL import Image
+
+    with (
+        suppress(OSError, Image.DecompressionBombError),
+        Image.open(picture, formats=["PNG"]) as png,
+    ):
+        return png.info.get("Software") == _SOFTWARE
+    return False

@@ -11,10 +11,13 @@ _NO_RESIZE = "Take only images of the model's input size, for TensorRT and OpenV
 
 def export(
     model: ModelFile,
-    out: Annotated[Path, Argument(metavar="OUT.onnx")],
+    out: Annotated[Path, Argument(metavar="OUT", help="NAME.onnx, or NAME.everlearn to share.")],
     assignments: Relocation = None,
     no_resize: Annotated[bool, Option("--no-resize", help=_NO_RESIZE)] = False,
 ) -> None:
-    """Write a model as ONNX, with its preprocessing and class names inside."""
+    """Write a model as ONNX, or as a copy to share that has no paths, notes or thumbnails."""
     load(model, assignments).export(out, resize=not no_resize)
-    print(printable(f"Wrote {out}. onnxruntime gives the same answers as PyTorch."))
+    if out.suffix.lower() == ".onnx":
+        print(printable(f"Wrote {out}. ONNX Runtime gives the same answers as the model."))
+    else:
+        print(printable(f"Wrote {out}, without paths, notes, thumbnails or removed images."))

@@ -1,5 +1,6 @@
 from everlearn.cli.model_options import AnyModelFile, load_any, print_outcome
 from everlearn.cli.options import AsJson, print_json
+from everlearn.core.text import counted
 
 
 def info(model: AnyModelFile, as_json: AsJson = False) -> None:
@@ -17,7 +18,9 @@ def info(model: AnyModelFile, as_json: AsJson = False) -> None:
     settings = facts["settings"]
     method = facts["method"] + (" (fixed size)" if settings["classifier.fixed_size"] else "")
     reads = f"{facts['encoder'] or 'no encoder'} at {settings['data.size']} px"
-    print_outcome(f"Method {method}, with {reads}{', in int8' * facts['fast']}.", model, classifier)
+    if facts["fast"]:
+        reads += ", in int8"
+    print_outcome(f"Method {method}, with {reads}.", model, classifier)
     if len(facts["views"]) > 1:
         print(
             "Views:", ", ".join(f"{name} {weight:.0%}" for name, weight in facts["views"].items())
@@ -25,14 +28,17 @@ def info(model: AnyModelFile, as_json: AsJson = False) -> None:
     if crop := settings["data.crop"]:
         print("Crop (left, top, right, bottom):", ", ".join(f"{edge:g}" for edge in crop))
     if precision := facts["precision"]:
-        stale = facts.get("tuned_before_changes")
         print(
-            f"Tuned{' before the latest changes' if stale else ''} for a precision of "
-            f"{100 * precision:g}%: an answer needs a confidence of "
+            f"Tuned for a precision of {100 * precision:g}%: an answer needs a confidence of "
             f"{facts['confidence_threshold']:.1%}."
         )
-        if stale:
-            print("That precision may no longer hold. Tune it again.")
+        if facts.get("tuned_before_changes"):
+            print("The model has changed, and that precision may no longer hold. Tune it again.")
+    if removed := facts.get("removed"):
+        print(
+            f"It also holds {counted(removed, 'removed image')}, for 30 days. "
+            "See restore, or erase them with forget --removed."
+        )
     print()
     rows = [(name, f"{count:,}") for name, count in sorted(facts["classes"].items())]
     print_table(("Class", "Images"), rows, numbers_from=1)

@@ -1,25 +1,33 @@
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from everlearn.cli.model_options import (
     Columns,
+    Crop,
     Device,
     Fps,
     ModelFile,
     Strict,
-    classifier_type,
-    counted,
     parse_columns,
     print_outcome,
 )
-from everlearn.cli.options import Assignments, Cluster, parse_assignments
+from everlearn.cli.options import AsJson, Assignments, Cluster, parse_assignments, print_json
 from everlearn.core.folders import user_path
+from everlearn.core.text import counted
+
+if TYPE_CHECKING:
+    from everlearn.classifier.results import Learned
 
 _SOURCES = "Class folders of images or videos, an archive, parquet, or a CSV list with labels."
 _METHODS = "slda (the default), ridge, mufan, or another that needs no task at test time."
+_ONE_CLASS = (
+    "With one class, an answer can only be that class or unknown. Next, teach the things that "
+    "must not pass for it."
+)
 
 
 def learn(
@@ -36,54 +44,70 @@ def learn(
         bool, Option("--fast", help="For a new model: smaller images and an int8 encoder.")
     ] = False,
     note: Annotated[str | None, Option(metavar="TEXT", help="Shown by history.")] = None,
+    crop: Crop = None,
     fps: Fps = None,
     columns: Columns = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only show the classes and counts that were understood.")
     ] = False,
+    as_json: AsJson = False,
     strict: Strict = False,
     ray: Cluster = None,
     device: Device = "auto",
     assignments: Assignments = None,
 ) -> None:
     """Teach a model more images and classes, or create it."""
+    from everlearn.classifier.api import Classifier
     from everlearn.classifier.spec import combined
+
+    settings = combined(method, encoder, parse_assignments(assignments), fast)
+    reading: dict[str, Any] = {"fps": fps, "columns": parse_columns(columns)}
+    is_new = not user_path(model).exists()  # said aloud, because its name may be a typo
+    if dry_run:
+        _check_settings(model, is_new, settings, device)
+        _preview(sources, label, reading, as_json)
+        return
+    classifier = Classifier.shared(model, settings=settings, device=device, create="on change")
+    learned = classifier.learn(
+        sources, label, strict=strict, ray=ray, note=note, crop=crop, **reading
+    )
+    if as_json:
+        print_json(asdict(learned))
+        return
+    print_outcome(_summary(learned, is_new), model, classifier)
+    if len(classifier.classes) == 1:
+        print(_ONE_CLASS)
+
+
+def _summary(learned: "Learned", is_new: bool) -> str:
     from everlearn.data.items import some
 
-    settings = parse_assignments(assignments)
-    reading: dict[str, Any] = {"fps": fps, "columns": parse_columns(columns)}
-    if dry_run:
-        _check_settings(model, combined(method, encoder, settings, fast), device)
-        _preview(sources, label, reading)
-        return
-    editing = classifier_type().editing(
-        model, method, encoder, settings=settings, device=device, fast=fast
-    )
-    with editing as classifier:
-        is_new = not user_path(model).exists()  # said aloud, because its name may be a typo
-        learned = classifier.learn(sources, label, strict=strict, ray=ray, note=note, **reading)
     parts = [f"Learned {counted(learned.added, 'image')}"]
     if names := learned.new_classes:
-        parts += [f"added {counted(len(names), 'class')} ({some(names)})"]
-    parts += [f"already had {learned.repeated:,}"] if learned.repeated else []
-    parts += [f"skipped {len(learned.skipped):,}"] if learned.skipped else []
-    start = "Started a new model. " if is_new else ""
-    print_outcome(f"{start}{', '.join(parts)}.", model, classifier)
+        parts.append(f"added {counted(len(names), 'class')} ({some(names)})")
+    if learned.relabelled:
+        parts.append(f"moved {learned.relabelled:,} of them from another class")
+    if learned.repeated:
+        parts.append(f"already had {learned.repeated:,}")
+    if learned.skipped:
+        parts.append(f"skipped {len(learned.skipped):,}")
+    return f"{'Started a new model. ' if is_new else ''}{', '.join(parts)}."
 
 
-def _check_settings(model: Path, settings: dict[str, Any], device: str) -> None:
+def _check_settings(model: Path, is_new: bool, settings: dict[str, Any], device: str) -> None:
     """As far as is possible without downloading an encoder."""
+    from everlearn.classifier.api import Classifier
     from everlearn.classifier.spec import ModelSpec
-    from everlearn.core.device import choose_device
+    from everlearn.encoders.factory import check_device
 
-    choose_device(device)
-    if user_path(model).exists():
-        classifier_type().load(model, settings=settings, device="cpu")
-    else:
+    check_device(device)
+    if is_new:
         ModelSpec.resolve(settings)
+    else:
+        Classifier.shared(model, settings=settings, device="cpu", create=False)
 
 
-def _preview(sources: list[str], label: str | None, reading: dict[str, Any]) -> None:
+def _preview(sources: list[str], label: str | None, reading: dict[str, Any], as_json: bool) -> None:
     from everlearn.classifier.reading import labelled
     from everlearn.core.log import warn
     from everlearn.data.frames import drop_similar
@@ -97,6 +121,12 @@ def _preview(sources: list[str], label: str | None, reading: dict[str, Any]) -> 
         warn(f"Not found, and not counted: {some([item.name for item in missing], 3)}.")
     taught, tested = (Counter(i.label for i in part if i not in missing) for part in (train, test))
     names = dict.fromkeys(name for each in opened for name in each.class_names)
+    if as_json:
+        classes, left = (
+            {name: part[name] for name in names if part[name]} for part in (taught, tested)
+        )
+        print_json({"classes": classes, "left_for_evaluate": left})
+        return
     rows = [(name, f"{taught[name]:,}", f"{tested[name]:,}") for name in names]
     print_table(("Class", "To learn", "Left for evaluate"), rows, numbers_from=1)
     print(

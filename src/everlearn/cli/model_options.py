@@ -1,6 +1,5 @@
 """What the commands that work on a model file share."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,14 +7,17 @@ from typer import Argument, Option
 
 from everlearn.cli.options import parse_assignments
 from everlearn.core.errors import InputError
+from everlearn.core.text import counted
 
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier
     from everlearn.classifier.export.exported import ExportedClassifier
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="The model's safetensors file.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="The model's file, such as shop.everlearn.")
+]
 AnyModelFile = Annotated[
-    Path, Argument(metavar="MODEL", help="The model's safetensors file, or an exported .onnx.")
+    Path, Argument(metavar="MODEL", help="The model's file, or an exported .onnx.")
 ]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or mps.")]
 Strict = Annotated[bool, Option("--strict", help="Stop at a damaged image instead of skipping it.")]
@@ -24,6 +26,12 @@ Fps = Annotated[
 ]
 OnlyLabel = Annotated[
     str | None, Option("--label", metavar="NAME", help="Only where the image has this label.")
+]
+Crop = Annotated[
+    str | None,
+    Option(
+        metavar="L,T,R,B", help="Read this region, in fractions or pixels, not the model's crop."
+    ),
 ]
 Relocation = Annotated[
     list[str] | None,
@@ -46,23 +54,17 @@ def parse_columns(given: list[str] | None) -> dict[str, str]:
     return {role.strip(): name for role, _, name in pairs}
 
 
-def classifier_type() -> "type[Classifier]":
-    """Import torch, and set this process up to encode images."""
-    from everlearn.classifier.api import Classifier
-    from everlearn.kernels.allocator import keep_freed_memory
-
-    keep_freed_memory()
-    return Classifier
-
-
 def load(model: Path, assignments: list[str] | None = None, device: str = "cpu") -> "Classifier":
-    return classifier_type().load(model, settings=parse_assignments(assignments), device=device)
+    """A model that exists. Its changes go straight to its file."""
+    from everlearn.classifier.api import Classifier
+
+    settings = parse_assignments(assignments)
+    return Classifier.shared(model, settings=settings, device=device, create=False)
 
 
 def load_any(
     model: Path, assignments: list[str] | None = None, device: str = "cpu"
 ) -> "Classifier | ExportedClassifier":
-    """An exported model is opened without importing torch."""
     if model.suffix.lower() != ".onnx":
         return load(model, assignments, device)
     if assignments or device not in ("auto", "cpu"):
@@ -73,16 +75,6 @@ def load_any(
     from everlearn.classifier.export.exported import ExportedClassifier
 
     return ExportedClassifier(model)
-
-
-def changing(model: Path) -> "AbstractContextManager[Classifier]":
-    """Edit a model that exists."""
-    return classifier_type().editing(model, device="cpu", create=False)
-
-
-def counted(number: int, noun: str) -> str:
-    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
-    return f"{number:,} {noun}{ending}"
 
 
 def print_outcome(done: str, path: Path, classifier: Any) -> None:

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import AnyModelFile, Device, Fps, Relocation, Strict, load_any
+from everlearn.cli.model_options import (
+    AnyModelFile,
+    Crop,
+    Device,
+    Fps,
+    Relocation,
+    Strict,
+    load_any,
+)
 from everlearn.cli.options import AsJson
 from everlearn.core.errors import InputError
 from everlearn.core.log import warn
@@ -37,6 +45,7 @@ def predict(
         Path | None, Option(metavar="DIR", help="Copy each image to DIR/CLASS or DIR/unknown.")
     ] = None,
     move: Annotated[bool, Option("--move", help="With --sort-into: move, do not copy.")] = False,
+    crop: Crop = None,
     fps: Fps = None,
     strict: Strict = False,
     device: Device = "auto",
@@ -49,7 +58,7 @@ def predict(
         raise InputError("Give either paths, or - for standard input.")
     classifier = load_any(model, assignments, device)
     options: dict[str, Any] = {"top": top, "unknown_threshold": unknown_threshold, "fps": fps}
-    options |= {"strict": strict, "sort_into": sort_into, "move": move}
+    options |= {"strict": strict, "sort_into": sort_into, "move": move, "crop": crop}
     if paths == ["-"]:
         found = _from_standard_input(classifier, options)
     else:
@@ -68,7 +77,7 @@ def predict(
 
 def _from_standard_input(classifier: "Predicts", options: dict[str, Any]) -> "Iterator[Prediction]":
     """A path a line, answered as it comes. One bad line does not end a pipe that runs for days."""
-    from everlearn.classifier.predicting import NothingRead
+    from everlearn.classifier.errors import NothingRead
 
     list(classifier.iter_predict([], **options))  # refuses bad options
     for line in sys.stdin:

@@ -2,7 +2,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import ModelFile, OnlyLabel, changing, counted, print_outcome
+from everlearn.cli.model_options import ModelFile, OnlyLabel, load, print_outcome
+from everlearn.core.text import counted
 
 
 def relabel(
@@ -14,6 +15,6 @@ def relabel(
     label: OnlyLabel = None,
 ) -> None:
     """Move taught images to another class."""
-    with changing(model) as classifier:
-        moved = classifier.relabel(images, to, label=label)
+    classifier = load(model)
+    moved = classifier.relabel(images, to, label=label)
     print_outcome(f"Moved {counted(moved, 'image')} to {to}.", model, classifier)

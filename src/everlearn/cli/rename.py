@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import ModelFile, changing, print_outcome
+from everlearn.cli.model_options import ModelFile, load, print_outcome
 
 
 def rename(
@@ -12,6 +12,6 @@ def rename(
     join: Annotated[bool, Option("--join", help="NEW is a class already: make them one.")] = False,
 ) -> None:
     """Give a class another name, or join two classes."""
-    with changing(model) as classifier:
-        classifier.rename(old, new, join=join)
+    classifier = load(model)
+    classifier.rename(old, new, join=join)
     print_outcome(f"Renamed {old} to {new}.", model, classifier)

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import Device, classifier_type, counted
+from everlearn.cli.model_options import Device
 from everlearn.cli.options import Assignments, parse_assignments
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
-from everlearn.core.text import printable
+from everlearn.core.text import counted, printable
 
 _MODEL = "A safetensors file, which is created if need be, or an exported .onnx."
 _HOST = "Any address but loopback needs a token in EVERLEARN_TOKEN."
@@ -28,6 +28,7 @@ def serve(
     assignments: Assignments = None,
 ) -> None:
     """Teach and use a model from a browser, or from any program over HTTP."""
+    from everlearn import Classifier
     from everlearn.server.listening import address, http_server, listen
     from everlearn.server.service import ExportedFile, Service
 
@@ -43,7 +44,7 @@ def serve(
                 raise InputError("An exported model takes neither --set nor --fast.")
             classifier = ExportedFile(path)
         else:
-            classifier = classifier_type().shared(
+            classifier = Classifier.shared(
                 path,
                 settings=settings,
                 defaults={"classifier.thumbnails": True},

@@ -1,11 +1,10 @@
-from contextlib import nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from everlearn.cli.model_options import Device, ModelFile, Relocation, classifier_type, load
-from everlearn.cli.options import AsJson, parse_assignments, print_json
+from everlearn.cli.model_options import Device, ModelFile, Relocation, load
+from everlearn.cli.options import AsJson, print_json
 
 if TYPE_CHECKING:
     from everlearn.classifier.results import Tuning
@@ -25,10 +24,7 @@ def tune(
     assignments: Relocation = None,
 ) -> None:
     """Make a model answer only when it is confident enough to reach a precision."""
-    settings = parse_assignments(assignments)
-    editing = classifier_type().editing(model, settings=settings, device=device, create=False)
-    with nullcontext(load(model, assignments, device)) if dry_run else editing as classifier:
-        result = classifier.tune(precision, source, dry_run=dry_run)
+    result = load(model, assignments, device).tune(precision, source, dry_run=dry_run)
     if as_json:
         print_json(asdict(result))
     elif not result.curve and not precision:

@@ -13,3 +13,9 @@ def printable(text: str) -> str:
 def spreadsheet_text(text: str) -> str:
     """Quote a CSV cell that a spreadsheet would otherwise run as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def counted(number: int, noun: str) -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"

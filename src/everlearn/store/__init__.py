@@ -1,1 +1,1 @@
-"""What is kept on disk: the model file, and the review queue."""
+"""The model file, one SQLite database with images, labels and history, and the files near it."""

@@ -88,9 +88,3 @@ def _check(content: bytes, size: int, score: Callable[[np.ndarray], Scores]) -> 
             raise EverlearnError(
                 f"The export and the model differ by {gap:.1e} in {name}, so nothing was written."
             )
-
-
-def export(model: Any, info: Mapping[str, Any], path: Path, resize: bool = True) -> None:
-    from everlearn.classifier.export import torch_model
-
-    torch_model.export(model, info, path, resize)

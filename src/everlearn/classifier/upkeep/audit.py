@@ -1,95 +1,103 @@
 """Taught images that are probably mislabelled, and those that are near-duplicates."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Mapping
+from sqlite3 import Connection
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from everlearn.classifier.models.base import Model
-from everlearn.classifier.models.closed_form import ClosedFormModel
+from everlearn.classifier.closed_form import ClosedFormModel, editable
+from everlearn.classifier.fitting import ranks_of
+from everlearn.classifier.model import Model
 from everlearn.classifier.results import Sample, Suspect
-from everlearn.core.log import warn
-from everlearn.data.items import some
-from everlearn.nn.closed_form.bursts import HELD_OUT
+from everlearn.classifier.session import Session
+from everlearn.classifier.upkeep.answers import folds_by_group
+from everlearn.heads.duplicates import HELD_OUT, numbered
+from everlearn.store.contents import ImageRecord, read_images
 
 _TRUST = math.log(10)  # before its image is looked at, a label is ten times as likely right
 
 
-def audit(model: ClosedFormModel) -> list[Suspect]:
-    return _ranked(model, model.folds(model.bursts()), _taught_together(model))
+def audit(session: Session) -> list[Suspect]:
+    with session.reading() as (db, current):
+        current.require_classes()
+        model = editable(current, "be audited")
+        embeddings, images = model.embeddings(db), read_images(db, model.contents.taught["image"])
+    rows = np.arange(len(embeddings))
+    return _ranked(model, images, embeddings, rows, folds_by_group(model), _taught_together(model))
 
 
-def _taught_together(model: ClosedFormModel) -> Tensor:
-    """A group for the images that joined a class in one lesson, unless they are most of it.
-
-    A whole lesson under the wrong label would otherwise vouch for itself.
-    """
-    keys = [(row.lessons[0], row.label) for row in model.index.rows]
-    sizes, classes = Counter(keys), model.classes
-    numbers = {
-        key: number
-        for number, (key, size) in enumerate(sizes.items())
-        if 1 < size <= min(HELD_OUT, classes[key[1]] / 2)
-    }
-    return torch.tensor([numbers.get(key, -1) for key in keys])
-
-
-def suspects_among_last(model: Model, count: int) -> list[Suspect]:
-    """Warn if the model's last `count` rows look mislabelled."""
-    if not count or not model.is_editable or len(model.index.classes) < 2:
+def suspects_in_lesson(db: Connection, current: Model, lesson: int | None) -> list[Suspect]:
+    """Those of a new lesson's images, or of a sample of them, that look mislabelled."""
+    if not current.is_editable or len(current.classes) < 2:
         return []
-    editable, labels = model.editable("be audited"), model.index.labels
-    new = torch.arange(len(labels) - count, len(labels))[-HELD_OUT:]
-    # Images that joined a class together are left out together, or they would vouch for each other.
-    joined = labels[new].bincount(minlength=len(model.counts)) * 2 <= model.counts
-    together, alone = new[joined[labels[new]]], new[~joined[labels[new]]]
-    groups = editable.bursts(alone)
-    groups[together] = len(labels) + labels[together]
-    fresh = {(row.id, row.label) for row in model.index.rows[-count:]}
-    suspects = [
-        each
-        for each in _ranked(editable, groups)
-        if each.score > 0.5 and (each.id, each.label) in fresh
-    ]
-    if suspects:
-        shown = [
-            f"{each.path or each.id} ({each.label}, looks like {each.suggested})"
-            for each in suspects
-        ]
-        warn(
-            f"{len(suspects):,} of the new images may be mislabelled: {some(shown, 3)}. "
-            "See audit, then relabel or undo."
-        )
-    return suspects
+    model, taught = editable(current, "be audited"), current.contents.taught
+    together = _taught_together(model)
+    folds = np.where(together >= 0, together, folds_by_group(model) + len(taught))
+    new = np.flatnonzero(taught["lesson"] == lesson)
+    new = new[ranks_of(taught["image"][new]).argsort()[:HELD_OUT]]
+    # Of a large lesson, whole folds are taken until there are enough rows.
+    wanted = np.array(list(dict.fromkeys(folds[new].tolist())), np.int64)
+    sizes = np.bincount(folds)[wanted]
+    rows = np.flatnonzero(np.isin(folds, wanted[sizes.cumsum() - sizes < HELD_OUT]))
+    images = read_images(db, taught["image"][rows])
+    ranked = _ranked(model, images, model.embeddings(db, rows), rows, folds)
+    fresh = {images[each].name for each in taught["image"][rows[taught["lesson"][rows] == lesson]]}
+    return [each for each in ranked if each.score > 0.5 and each.id in fresh]
 
 
-def duplicates(model: ClosedFormModel) -> list[list[Sample]]:
+def duplicates(model: ClosedFormModel, samples: list[Sample]) -> list[list[Sample]]:
     """Near-duplicates within a class, and one image under several labels. Largest group first."""
     groups: dict[object, list[Sample]] = defaultdict(list)
-    for row, burst in zip(model.index.rows, model.bursts().tolist(), strict=True):
-        groups[burst].append(row.sample())
-        groups[row.digest].append(row.sample())
+    for sample, number in zip(samples, model.groups.numbers.tolist(), strict=True):
+        groups[number].append(sample)
+        groups[sample.id].append(sample)
     return sorted((group for group in groups.values() if len(group) > 1), key=len, reverse=True)
 
 
-def _ranked(model: ClosedFormModel, *groupings: Tensor) -> list[Suspect]:
-    """By how far the best other class leads the image's own, had its group not been taught."""
-    index = model.index
-    leads: list[tuple[float, int, int]] = []
-    if len(index.classes) < 2:
+def _taught_together(model: ClosedFormModel) -> np.ndarray:
+    """A fold for the images that joined a class in one lesson, unless they are most of it.
+
+    A whole lesson under the wrong label would otherwise vouch for itself.
+    """
+    labels, weights = model.contents.targets, model.groups.weights
+    folds = numbered(labels, model.contents.taught["lesson"])
+    sizes = np.bincount(folds)[folds]
+    is_minor = np.bincount(folds, weights)[folds] <= np.bincount(labels, weights)[labels] / 2
+    return np.where((sizes > 1) & (sizes <= HELD_OUT) & is_minor, folds, -1)
+
+
+def _ranked(
+    model: ClosedFormModel,
+    images: Mapping[int, ImageRecord],
+    embeddings: np.ndarray,
+    rows: np.ndarray,
+    *foldings: np.ndarray,
+) -> list[Suspect]:
+    """By how far the best other class leads the image's own, had its fold not been taught."""
+    names = list(model.classes)
+    if len(names) < 2:
         return []
-    for groups in groupings:
-        for rows, logits, _ in model.cross_validate(groups):
-            own = index.labels[rows, None]
-            best, suggested = logits.scatter(1, own, -torch.inf).max(1)
-            lead = best - logits.gather(1, own)[:, 0] - _TRUST
-            leads += zip(lead.tolist(), rows.tolist(), suggested.tolist(), strict=True)
-    largest = {each[1]: each for each in sorted(leads)}
-    found = sorted(largest.values(), reverse=True)
-    scores = torch.tensor([lead for lead, _, _ in found]).sigmoid().tolist()
+    labels, weights = model.contents.targets[rows], model.groups.weights[rows]
+    leads, suggested = np.full(len(rows), -np.inf), np.zeros(len(rows), np.int64)
+    for folds in foldings:
+        for part, logits, _ in model.scorer.held_out(embeddings, labels, folds[rows], weights):
+            own = np.arange(len(part)), labels[part]
+            others = logits - logits[own][:, None] - _TRUST
+            others[own] = -np.inf
+            is_worse = others.max(1) > leads[part]
+            leads[part[is_worse]] = others.max(1)[is_worse]
+            suggested[part[is_worse]] = others.argmax(1)[is_worse]
+    scores = np.exp(-np.logaddexp(0, -leads)).tolist()
+    ids = model.contents.taught["image"][rows].tolist()
     return [
-        Suspect(row.id, row.name, row.label, index.classes[suggested], score)
-        for (_, position, suggested), score in zip(found, scores, strict=True)
-        for row in [index.rows[position]]
+        Suspect(
+            images[ids[at]].name,
+            images[ids[at]].path,
+            names[labels[at]],
+            names[suggested[at]],
+            scores[at],
+        )
+        for at in np.argsort(-leads, kind="stable")[: np.isfinite(leads).sum()].tolist()
     ]

@@ -1,22 +1,21 @@
 """Why a model gave an answer: the nearest taught images, and where the evidence lies."""
 
 from dataclasses import dataclass
+from sqlite3 import Connection
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
-from torch.nn import functional as F
 
-from everlearn.classifier.models.closed_form import ClosedFormModel
+from everlearn.classifier.closed_form import ClosedFormModel, closed_form
 from everlearn.classifier.reading import Framing, unlabelled
 from everlearn.classifier.results import Neighbour, Prediction
-from everlearn.classifier.upkeep.similarity import nearest
+from everlearn.classifier.session import Session
 from everlearn.core.errors import InputError
-from everlearn.data.sources import Item
+from everlearn.data.items import Item
+from everlearn.store.contents import read_images
 
-_CELLS = 16
+_ROWS_AT_ONCE = 4096
 _PICTURE_PIXELS = 768
 _HEAT = np.array([[255, 40, 0], [255, 235, 60]], dtype=np.float32)
 
@@ -54,44 +53,40 @@ def one_item(image: Any) -> Item:
 
 
 def explain(
-    model: ClosedFormModel, item: Item, label: str | None, neighbours: int, top: int, heat_map: bool
+    session: Session, item: Item, label: Any, neighbours: int, top: int, heat_map: bool, crop: Any
 ) -> Explanation:
-    pixels = model.spec.framing.pixels(item)[None].copy()
-    embedding = model.encoding(pixels)
-    probabilities, familiarity = model.scorer(embedding)
-    scores = probabilities.numpy(), familiarity.numpy()
-    (prediction,) = model.predictor.answers([item.name], scores, top)
-    label = label or prediction.top[0].label
-    heat = _evidence(model, pixels, model.index.classes.index(label)).tolist() if heat_map else []
-    near = nearest(model, embedding[0], neighbours)
-    return Explanation(
-        prediction, label, near, heat, model.spec.data.crop, model.spec.data.white_level
-    )
+    model = closed_form(session.model, "explain an answer")
+    predictor = model.predictor.within(crop)
+    name = None if label is None else model.known_class(label)
+    pixels = predictor.framing.pixels(item).copy()
+    scores, (embedding,) = model.score_and_embed(pixels[None])
+    (prediction,) = predictor.answers([item.name], scores, top)
+    name, heat, near = name or prediction.top[0].label, [], []
+    if heat_map:
+        gradient = model.scorer.gradient(embedding, list(model.classes).index(name))
+        heat = model.embedder.encoder.evidence(pixels, gradient).tolist()
+    if neighbours:
+        with session.reading() as (db, current):
+            if current.encoding_id == model.encoding_id:
+                near = _nearest(db, closed_form(current, "explain"), embedding, neighbours)
+    framing = predictor.framing
+    return Explanation(prediction, name, near, heat, framing.crop, framing.white)
 
 
-def _evidence(model: ClosedFormModel, pixels: np.ndarray, label: int) -> Tensor:
-    """A class activation map: what each place adds to the logit, beyond a typical place."""
-    embedder, heat = model.encoding.embedder, torch.zeros(_CELLS, _CELLS)
-    if not embedder.shows_maps:
-        return heat
-    with torch.inference_mode(False), torch.enable_grad():
-        x = embedder.standardise(torch.from_numpy(pixels).to(model.device).float())
-        last, maps = embedder.maps(x)
-        inputs = [each.requires_grad_() for each in (last, *maps.values())]
-        parts = [F.normalize(part, dim=1) for part in embedder.parts_from(x, last, maps)]
-        logit = model.scorer.logits(torch.cat(parts, 1).cpu())[0, label]
-        if not logit.requires_grad:  # the edges view alone reads no map
-            return heat
-        grads = torch.autograd.grad(logit, inputs, allow_unused=True)
-    # An image of one colour shows what the encoder does with a place whatever is there.
-    blank_last, blank = embedder.maps(x.flatten(2).median(2).values[..., None, None].expand_as(x))
-    for each, empty, grad in zip(inputs, (blank_last, *blank.values()), grads, strict=True):
-        # A transformer's last features are tokens, and only its class token is read.
-        if grad is not None and each.ndim == 4:
-            content = each.detach() - empty
-            content -= content.flatten(2).median(2).values[..., None, None]
-            added = (grad * content).sum(1, keepdim=True).relu().cpu() * content[0, 0].numel()
-            heat += F.interpolate(added, _CELLS, mode="bilinear", antialias=True)[0, 0]
-    # An object's outline gathers heat, so a narrow blur would leave the peak just outside it.
-    heat = F.avg_pool2d(heat[None], 5, 1, 2)[0]
-    return heat / heat.max().clamp(min=1e-12)
+def _nearest(
+    db: Connection, model: ClosedFormModel, embedding: np.ndarray, count: int
+) -> list[Neighbour]:
+    taught = model.contents.taught
+    if not len(taught):
+        return []
+    query, cosines = model.scorer.unit_vectors(embedding[None])[0], np.zeros(len(taught))
+    for start in range(0, len(taught), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        cosines[rows] = model.scorer.unit_vectors(model.embeddings(db, rows)) @ query
+    best = np.argsort(-cosines, kind="stable")[:count]
+    images = read_images(db, taught["image"][best])
+    found = zip(taught["image"][best].tolist(), model.contents.names_of(taught[best]), strict=True)
+    return [
+        Neighbour(images[image].name, images[image].path, label, cosine)
+        for (image, label), cosine in zip(found, cosines[best].tolist(), strict=True)
+    ]

@@ -1,11 +1,8 @@
-"""One temperature, and familiarity by cosine: for trained models, and for a single view."""
+"""One temperature for the confidence, and familiarity by the cosine with a class's mean."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-
-from everlearn.nn.closed_form.head import SolvedHead
-from everlearn.nn.closed_form.views import HeldOut
 
 _SCALES = 2 ** torch.arange(-24, 12.1, 0.5, dtype=torch.float64)
 _STEP = 0.02
@@ -13,12 +10,11 @@ _LEVELS = _STEP * torch.arange(-10, 71, dtype=torch.float64)
 # Two imagined images, which decide alone until there are real ones to hold out.
 _PRIOR_COSINES = 2 * (-0.5 * ((_LEVELS - 0.6) / 0.15) ** 2).softmax(0)
 _PRIOR_LIKENESS = 0.4
-_LOWEST_SHARE = 0.04
 _UNDER_ONE = 1 - 1e-6  # so that a threshold of 1 rejects every image
 
 
 class CosineCalibration(nn.Module):
-    """Sums over held-out images, so that lessons and merged models can add theirs together."""
+    """Sums over held-out images, so that each lesson can add its own."""
 
     expected: Tensor
     scores: Tensor
@@ -33,7 +29,7 @@ class CosineCalibration(nn.Module):
         # A histogram, because real classes have far more odd members than a normal curve allows.
         self.register_buffer("closeness", torch.zeros_like(_LEVELS))
 
-    def add_scores(self, logits: Tensor, labels: Tensor, worth: float = 1) -> None:
+    def add_scores(self, logits: Tensor, labels: Tensor) -> None:
         """A class that scores minus infinity was not in the running."""
         running = logits.isfinite()
         useful = running[torch.arange(len(labels)), labels] & (running.sum(1) > 1)
@@ -43,17 +39,13 @@ class CosineCalibration(nn.Module):
         logits = logits - logits.amax(1, keepdim=True)
         plain = logits.where(running, 0)
         for index, scale in enumerate(_SCALES):
-            self.expected[index] += worth * ((scale * logits).softmax(1) * plain).sum()
+            self.expected[index] += ((scale * logits).softmax(1) * plain).sum()
         true = plain[torch.arange(len(labels)), labels]
         others = (plain.sum(1) - true) / (running.sum(1) - 1)
-        self.scores += worth * torch.stack([torch.ones_like(true), true, others]).sum(1)
+        self.scores += torch.stack([torch.ones_like(true), true, others]).sum(1)
 
-    def add_cosines(self, cosines: Tensor, worth: Tensor | float = 1) -> None:
-        self.closeness += (worth * nearness(cosines, _LEVELS).T).sum(1)
-
-    def absorb(self, other: "CosineCalibration") -> None:
-        for mine, theirs in zip(self.buffers(), other.buffers(), strict=True):
-            mine += theirs
+    def add_cosines(self, cosines: Tensor) -> None:
+        self.closeness += nearness(cosines, _LEVELS).sum(0)
 
     def scale(self) -> float | None:
         """The inverse temperature that minimises cross-entropy. None with no held-out scores."""
@@ -71,12 +63,6 @@ class CosineCalibration(nn.Module):
     def usual_cosines(self) -> Tensor:
         """The share of images at each level."""
         return F.normalize(self.closeness + _PRIOR_COSINES, p=1, dim=0)
-
-    def low_cosine(self) -> Tensor:
-        """The mean of the lowest few, which unlike a quantile cannot jump with rounding."""
-        shares = self.usual_cosines()
-        lowest = (_LOWEST_SHARE - (shares.cumsum(0) - shares)).relu().minimum(shares)
-        return (lowest @ _LEVELS / _LOWEST_SHARE).clamp(min=_STEP)
 
 
 class Calibrator(nn.Module):
@@ -125,21 +111,11 @@ def likeness_of(sums: Tensor, counts: Tensor) -> Tensor:
     return ((pair_cosines.sum() + _PRIOR_LIKENESS) / (several.sum() + 1)).clamp(0.1, 1)
 
 
-def prototypes_of(sums: Tensor, counts: Tensor, likeness: Tensor | None = None) -> Tensor:
+def prototypes_of(sums: Tensor, counts: Tensor) -> Tensor:
     """Each class's direction, from its sum of unit vectors.
 
     A mean of few images points a little aside, so it is lengthened by what that costs a cosine.
     """
-    likeness = likeness_of(sums, counts) if likeness is None else likeness
+    likeness = likeness_of(sums, counts)
     stretch = (1 + (1 - likeness) / (likeness * counts.clamp(min=1))).sqrt()
     return F.normalize(sums, dim=1) * stretch[:, None]
-
-
-def held_out_cosines(head: SolvedHead, held_out: HeldOut, summaries: Tensor) -> Tensor:
-    """Each image's cosine with its best class, whose mean lacks the image's group."""
-    own, size = summaries[held_out.rows].double(), held_out.group_size
-    sums, best = head.sums[:, : own.shape[1]], held_out.scores[:, 0].argmax(1)
-    inside = best == held_out.labels
-    groups = own.unflatten(0, (-1, size)).sum(1).repeat_interleave(size, 0)
-    left = sums[best] - inside[:, None] * groups, head.counts[best] - inside * size
-    return (own * prototypes_of(*left, likeness_of(sums, head.counts))).sum(1)

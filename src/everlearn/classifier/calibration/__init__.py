@@ -1,1 +1,0 @@
-"""Scores to confidence and familiarity, fitted on images that the heads had not seen."""

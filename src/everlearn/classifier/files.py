@@ -1,0 +1,96 @@
+"""Opening a model's file, and writing copies of it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+from everlearn.classifier.errors import CannotEdit, ChangedMeanwhile
+from everlearn.classifier.session import Session, new_store
+from everlearn.core.errors import InputError
+from everlearn.core.files import real_path
+from everlearn.store import erasing, schema
+from everlearn.store.copying import mirror
+from everlearn.store.database import FileStore, PrivateStore, in_memory
+
+Settings = Mapping[str, Any]
+
+
+def load(path: Path, settings: Settings, device: str) -> Session:
+    db = FileStore(path).copy()
+    session = Session(PrivateStore(lambda: db), device, path, settings)
+    session.origin = real_path(path), session.model.contents.revision
+    return session
+
+
+def follow(path: Path, settings: Settings, device: str, new: Settings | None) -> Session:
+    """If there is no file, a model with the settings `new` is written by its first change."""
+    store = FileStore(path)
+    if new is not None and not store.exists():
+        store = FileStore(path, initial=new_store(new, device))
+    session = Session(store, device, path, settings)
+    session.path = path
+    return session
+
+
+@contextmanager
+def holding(path: Path, settings: Settings, device: str, create: bool) -> Iterator[Session]:
+    """One transaction for all of the block. Afterwards the session has a copy of the file."""
+    file = follow(path, settings, device, settings if create else None).store
+    session = None
+    try:
+        with file.writing() as db:
+            session = Session(PrivateStore(lambda: db), device, path, settings)
+            session.path = path
+            yield session
+            session.store_relocation(db)
+    finally:
+        if session is not None:
+            session.store, session.path = PrivateStore(FileStore(path).copy), None
+            session.origin = real_path(path), session.model.contents.revision
+
+
+def save(session: Session, path: Path) -> None:
+    target = real_path(path)
+    if session.path is not None and target == real_path(session.path):
+        with session.store.writing() as db:
+            session.store_relocation(db)
+        return
+    with session.store.reading() as source, FileStore(path).writing(create=True) as db:
+        origin, revision = session.origin or (None, None)
+        if origin == target and schema.fact(db, "revision") not in (None, revision):
+            raise ChangedMeanwhile(
+                f"{path} has changed since it was loaded, and saving would lose that change. Save "
+                "to another file and merge the two, or use Classifier.editing."
+            )
+        mirror(source, db)
+        session.store_relocation(db)
+        saved = schema.fact(db, "revision")
+    if origin in (None, target):
+        session.origin = target, saved
+
+
+def share(session: Session, path: Path) -> None:
+    """Write the present model without its paths, notes, thumbnails, removed images or history."""
+    own = (session.path, session.origin and session.origin[0])
+    if real_path(path) in (real_path(each) for each in own if each):
+        raise InputError(f"The copy to share cannot replace the model itself, {path}.")
+    with session.reading() as (source, model):
+        db = in_memory(source)
+    if not model.spec.is_closed_form:
+        raise CannotEdit(
+            f"A {model.spec.name} model may hold taught pictures in its replay memory, so there is "
+            "no copy to share. Export it to ONNX."
+        )
+    erasing.erase_private_parts(db)
+    schema.revise(db)
+    schema.set_facts(db, {"shared_revision": schema.fact(db, "revision")})
+    with FileStore(path).writing(create=True) as target:
+        _require_nothing_to_lose(target, path)
+        mirror(db, target)
+
+
+def _require_nothing_to_lose(db: Connection, path: Path) -> None:
+    if schema.fact(db, "revision") != schema.fact(db, "shared_revision"):
+        raise InputError(f"{path} is a model, and the copy would replace it. Name a new file.")

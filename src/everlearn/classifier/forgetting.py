@@ -1,0 +1,65 @@
+"""Erasing images for good: from the model, and from every other place that everlearn keeps them."""
+
+from sqlite3 import Connection
+from typing import Any
+
+import numpy as np
+
+from everlearn.classifier.editing import Choice
+from everlearn.classifier.model import Model
+from everlearn.classifier.session import Session
+from everlearn.core.log import warn
+from everlearn.data.items import some
+from everlearn.store import erasing, review
+from everlearn.store.contents import read_images, read_labels
+from everlearn.store.embedding_cache import EmbeddingCache
+
+
+def preview(session: Session, classes: Any, images: Any, label: Any, removed: bool) -> int:
+    with session.reading() as (db, model):
+        labels = _to_erase(db, model, classes, images, label, removed)
+    taught = model.contents.taught
+    staying = set(model.contents.names_of(taught[~np.isin(taught["id"], labels["id"])]))
+    if emptied := [name for name in model.classes if name not in staying]:
+        warn(f"These classes would have no images left: {some(emptied, 20)}.")
+    return _count(model, labels)
+
+
+def forget(session: Session, classes: Any, images: Any, label: Any, removed: bool) -> int:
+    with session.changing() as transaction:
+        db, model = transaction.db, transaction.model
+        labels = _to_erase(db, model, classes, images, label, removed)
+        before = read_images(db, labels["image"])
+        if len(labels):
+            transaction.begin("forget", final=True)
+            erasing.erase(db, labels=labels["id"].tolist())
+        gone = [before[each] for each in before.keys() - read_images(db, labels["image"]).keys()]
+        # First, so that a forget that is killed halfway can be given again.
+        EmbeddingCache.of_piles().erase(image.digest for image in gone)
+        if path := session.path or (session.origin and session.origin[0]):
+            EmbeddingCache.of_lessons(path).discard()
+            review.forget(path, [digest for image in gone for digest in (image.digest, image.file)])
+    return _count(model, labels)
+
+
+def _to_erase(
+    db: Connection, model: Model, classes: Any, images: Any, label: Any, removed: bool
+) -> np.ndarray:
+    """Labels, whether or not they are in force."""
+    model.require_editable("forget exactly")
+    labels = read_labels(db, "TRUE")
+    is_removed = ~np.isin(labels["image"], model.contents.labels["image"])
+    goes = is_removed & removed
+    if not removed or classes is not None or images is not None:
+        choice = Choice(db, model, classes, images, label, removed_too=True)
+        goes |= np.isin(labels["id"], choice.among(labels)["id"])
+    # An image that is in no class now must not be restorable under some earlier label.
+    goes |= is_removed & np.isin(labels["image"], labels["image"][goes])
+    return labels[goes]
+
+
+def _count(model: Model, labels: np.ndarray) -> int:
+    """The taught images that go, and the removed ones."""
+    taught = model.contents.taught
+    removed = np.setdiff1d(labels["image"], taught["image"])
+    return int(np.isin(taught["id"], labels["id"]).sum()) + len(removed)

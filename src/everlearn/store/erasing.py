@@ -1,0 +1,102 @@
+"""Images that were removed but can be restored, and erasing them for good."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from sqlite3 import Connection
+
+import numpy as np
+
+from everlearn.store import schema
+from everlearn.store.contents import INACTIVE, LIVE, read_labels
+from everlearn.store.features import THUMBNAIL
+from everlearn.store.history import ALWAYS, ChangeRecord, read_changes
+
+KEPT = timedelta(days=30)
+
+
+def removed_images(db: Connection, held_out: bool = False) -> dict[ChangeRecord, list[int]]:
+    """The images that have no live label, under the change that last took them away."""
+    rows = db.execute(
+        f"SELECT image, CASE WHEN added IN {INACTIVE} THEN added ELSE removed END FROM labels "
+        f"WHERE NOT {LIVE} AND held_out <= ?1 "
+        f"AND image NOT IN (SELECT image FROM labels WHERE {LIVE} AND held_out <= ?1)",
+        [held_out],
+    ).fetchall()
+    changes = {change.number: change for change in read_changes(db)} if rows else {}
+    last = {image: changes[n] for image, n in sorted(rows, key=lambda row: changes[row[1]].since)}
+    images = defaultdict(list)
+    for image, change in last.items():
+        images[change].append(image)
+    return dict(images)
+
+
+def labels_taken_by(db: Connection, change: ChangeRecord) -> np.ndarray:
+    """What a change in force removed, or what one that was taken back had added."""
+    column = "removed" if change.in_force else "added"
+    return read_labels(db, f"{column} = ? AND NOT held_out", [change.number])
+
+
+def expiry(change: ChangeRecord) -> datetime:
+    return datetime.fromisoformat(change.since) + KEPT
+
+
+def erase_expired(db: Connection) -> None:
+    for change, images in removed_images(db, held_out=True).items():
+        if expiry(change) < datetime.now(UTC):
+            db.execute(
+                "UPDATE changes SET state = 'final' WHERE number = ? AND state = 'done'",
+                [change.number],
+            )
+            erase(db, images)
+
+
+def erase(db: Connection, images: Iterable[int] = (), labels: Iterable[int] = ()) -> None:
+    """Delete these images and labels, and all that only they needed."""
+    db.executemany("DELETE FROM images WHERE id = ?", ([each] for each in images))
+    db.executemany("DELETE FROM labels WHERE id = ?", ([each] for each in labels))
+    for statement in (
+        "DELETE FROM labels WHERE image NOT IN (SELECT id FROM images)",
+        "DELETE FROM images WHERE id NOT IN (SELECT image FROM labels)",
+        "DELETE FROM features WHERE rowid IN "
+        "(SELECT rowid FROM features WHERE reading NOT IN (SELECT reading FROM labels))",
+        "DELETE FROM lessons WHERE number NOT IN (SELECT lesson FROM labels)",
+        "DELETE FROM names WHERE class NOT IN "
+        "(SELECT class FROM labels UNION SELECT class FROM tallies)",
+        # Sums from which images were subtracted still hold their rounding errors.
+        "DELETE FROM arrays WHERE instr(name, 'checkpoint.') = 1",
+    ):
+        db.execute(statement)
+    drop_empty_changes(db)
+
+
+def drop_empty_changes(db: Connection) -> None:
+    """The latest final change stays, so that `undo` still stops there."""
+    db.execute(
+        "DELETE FROM changes WHERE number NOT IN (SELECT added FROM labels "
+        "UNION SELECT removed FROM labels WHERE removed IS NOT NULL "
+        "UNION SELECT change FROM names UNION SELECT change FROM options "
+        "UNION SELECT coalesce(max(number), 0) FROM changes WHERE state = 'final')"
+    )
+
+
+def erase_history(db: Connection) -> None:
+    """Leave only the present model, with no change to undo and nothing to restore."""
+    erase(db, labels=read_labels(db, f"NOT {LIVE}")["id"].tolist())
+    for table, key in (("names", "class"), ("options", "key")):
+        latest = f"(SELECT max(rowid) FROM {table} GROUP BY {key})"
+        db.execute(f"DELETE FROM {table} WHERE change IN {INACTIVE}")
+        db.execute(f"DELETE FROM {table} WHERE rowid NOT IN {latest}")
+        db.execute(f"UPDATE {table} SET change = ?", [ALWAYS])
+    db.execute("UPDATE labels SET added = ?, removed = NULL", [ALWAYS])
+    db.execute("DELETE FROM changes")
+
+
+def erase_private_parts(db: Connection) -> None:
+    erase_history(db)
+    db.execute("UPDATE images SET path = 'null'")
+    db.execute("UPDATE lessons SET note = 'null'")
+    db.execute("DELETE FROM features WHERE kind = ?", [THUMBNAIL])
+    settings = schema.fact(db, "settings")
+    paths = {key: None for key in settings if key.endswith("_weights")}
+    schema.set_facts(db, {"settings": settings | paths})
