@@ -1,3 +1,6 @@
+import zlib
+
+import numpy as np
 import pytest
 import teaching
 import tiny_dinov2
@@ -28,3 +31,23 @@ def encoded(monkeypatch):
 
     monkeypatch.setattr(Embedder, "__call__", noting)
     return sizes
+
+
+@pytest.fixture
+def ideal_encoder(monkeypatch):
+    """A colour is a direction, and every photo strays from it in its own way."""
+
+    def embed(self, pixels):
+        rows, colours = [], np.array([*teaching.COLOURS.values()])
+        for image in pixels:
+            colour = (
+                np.abs(np.array([*teaching.COLOURS.values()]) - image.mean((1, 2))).sum(1).argmin()
+            )
+            centre, noise = (
+                np.random.RandomState(seed).standard_normal(self.encoding.width)
+                for seed in (colour, zlib.crc32(image.tobytes()))
+            )
+            rows.append((centre + 0.7 * noise) / len(centre) ** 0.5)
+        return np.array(rows, np.float32)
+
+    monkeypatch.setattr(Embedder, "__call__", embed)

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from teaching import answers, pairs, tiny_settings
+from teaching import answers, pairs, photo, tiny_settings
 
 from everlearn import Classifier, InputError
 from everlearn.classifier.errors import Damaged, NothingToUndo
@@ -40,12 +40,24 @@ def test_a_trained_model_answers_as_it_did(stored, version):
     assert answers(classifier) == pytest.approx(recorded_answers(version, "er"), abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["v1-slda", "v1-ridge", "v2-fixed"])
+@pytest.mark.parametrize("name", ["v1-slda", "v1-ridge"])
 def test_a_closed_form_model_equals_one_that_is_taught_its_images_today(stored, name):
     classifier, _ = stored(name)
     fresh = Classifier(settings=classifier.info()["settings"])
     fresh.learn(pairs("red", "blue"))
     assert answers(classifier) == pytest.approx(answers(fresh), abs=5e-3)
+
+
+def test_a_fixed_size_model_keeps_its_sums_and_its_sample(stored):
+    classifier, path = stored("v2-fixed")
+    tensors = tensor_file.load(path, "model", 2)[0]
+    with classifier._session.reading() as (db, model):
+        fixed = model.fixed_sums(db)
+    for name, array in fixed.sums.arrays().items():
+        assert (array == tensors[f"heads.{name}"].numpy()).all()
+    assert (fixed.embeddings == tensors["sample.embeddings"][:12].numpy()).all()
+    found = classifier.predict([photo("red", 99), photo("blue", 99)])
+    assert [each.label for each in found] == ["red", "blue"]
 
 
 @pytest.mark.parametrize("name", ["v1-slda", "v1-ridge", "v1-er", "v2-fixed", "v2-er"])

@@ -23,9 +23,7 @@ def test_a_fast_model_stays_fast_and_is_never_mixed_with_another(weights, tmp_pa
         Classifier("er", fast=True)
 
     with closing(sqlite3.connect(path)) as db, db:
-        db.execute(
-            "UPDATE facts SET value = json_set(value, '$.int8_recipe', 2) WHERE key = ?",
-            ["encoding"],
-        )
+        newer = "json_set(value, '$.int8_recipe', 2)"
+        db.execute(f"UPDATE facts SET value = {newer} WHERE key = 'encoding'")
     with pytest.raises(InputError, match="Upgrade everlearn"):
         Classifier.load(path).predict(images)

@@ -93,16 +93,14 @@ def _add_model(
         schema.set_facts(db, {"task_sizes": metadata["task_sizes"]})
     else:
         schema.set_facts(db, {"encoding": _encoding(metadata)})
-        if sums := _under("heads.", arrays):
+        sums = _under("heads.", arrays)
+        if settings["classifier.fixed_size"]:
             counts = sums[f"{next(iter(metadata['views']))}.counts"]
-            if settings["classifier.fixed_size"]:
-                prefix, members = "fixed", _sample(arrays, classes)
-            else:
-                labels, weights = classes[arrays["images.labels"]], np.ones(len(readings))
-                prefix = "checkpoint"
-                members = {"readings": readings, "labels": labels, "weights": weights}
-            features.write_arrays(db, sums, f"{prefix}.sums.")
-            features.write_arrays(db, members | {"classes": classes}, f"{prefix}.members.")
+            _add_sums(db, "fixed", sums, _sample(arrays, classes) | {"classes": classes})
+        elif sums and settings["method.name"] != "ridge":  # whose random features are drawn anew
+            labels, weights = classes[arrays["images.labels"]], np.ones(len(readings))
+            members = {"readings": readings, "labels": labels, "weights": weights}
+            _add_sums(db, "checkpoint", sums, members | {"classes": classes})
     if settings["classifier.fixed_size"] and counts is not None:
         history.add_tallies(db, dict(zip(classes.tolist(), counts.tolist(), strict=True)))
 
@@ -156,6 +154,11 @@ def _add_images(
     if by_lesson:
         raise ValueError("an image belongs to no lesson")
     return np.array(readings, np.int64)
+
+
+def _add_sums(db: Connection, name: str, sums: Arrays, members: Arrays) -> None:
+    features.write_arrays(db, sums, f"{name}.sums.")
+    features.write_arrays(db, members, f"{name}.members.")
 
 
 def _encoding(metadata: Metadata) -> dict[str, Any]:

@@ -1,14 +1,12 @@
 """Estimates say what they are, and a tuned precision follows the model."""
 
-import zlib
 from dataclasses import astuple
 
 import numpy as np
 import pytest
-from teaching import COLOURS, NARROW, pairs, photo, tiny
+from teaching import NARROW, pairs, photo, tiny
 
 from everlearn import Classifier
-from everlearn.classifier.embedding import Embedder
 from everlearn.classifier.errors import OneClass
 from everlearn.classifier.results import Confusion
 from everlearn.classifier.upkeep.answers import Answers
@@ -17,21 +15,7 @@ from everlearn.classifier.upkeep.threshold import choose_threshold
 
 
 @pytest.fixture
-def model(weights, monkeypatch):
-    """An ideal encoder: a colour is a direction, and every photo strays from it in its own way."""
-
-    def embed(self, pixels):
-        rows = []
-        for image in pixels:
-            colour = np.abs(np.array([*COLOURS.values()]) - image.mean((1, 2))).sum(1).argmin()
-            centre, noise = (
-                np.random.RandomState(seed).standard_normal(self.encoding.width)
-                for seed in (colour, zlib.crc32(image.tobytes()))
-            )
-            rows.append((centre + 0.7 * noise) / len(centre) ** 0.5)
-        return np.array(rows, np.float32)
-
-    monkeypatch.setattr(Embedder, "__call__", embed)
+def model(weights, ideal_encoder):
     return tiny(weights, method__views=NARROW)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from teaching import pairs, photo, tiny, write_photos
+from teaching import NARROW, pairs, photo, tiny, write_photos
 
 from everlearn import Classifier, InputError
 
@@ -24,7 +24,16 @@ def classifier(taught):
     return copy.copy(taught)
 
 
-def test_a_mislabelled_lesson_is_noticed_audited_and_mended(classifier, caplog):
+@pytest.fixture
+def varied(weights, ideal_encoder):
+    """To the tiny encoder, all photos of one colour are near-duplicates. To this one, none are."""
+    classifier = tiny(weights, method__views=NARROW)
+    classifier.learn(pairs("red", "blue", "green", numbers=range(12)))
+    return classifier
+
+
+def test_a_mislabelled_lesson_is_noticed_audited_and_mended(varied, caplog):
+    classifier = varied
     assert classifier.learn(pairs("red", numbers=[20, 21])).suspects == []
     learned = classifier.learn([photo("red", n) for n in (30, 31, 32)], "blue")
     assert [(each.label, each.suggested) for each in learned.suspects] == [("blue", "red")] * 3
@@ -81,7 +90,7 @@ def test_the_estimate_names_the_classes_that_it_leaves_out(classifier):
     assert "It leaves out pink" in classifier.evaluate().assumption
 
 
-def test_a_tuned_threshold_is_stored_honoured_and_removed(weights, tmp_path):
+def test_a_tuned_threshold_is_stored_honoured_and_removed(weights, ideal_encoder, tmp_path):
     classifier = tiny(weights)
     classifier.learn(pairs("red", numbers=range(30)))
     classifier.learn([photo("blue", n) for n in range(20)], ["sky", "sea"] * 10)
@@ -126,8 +135,8 @@ def test_the_nearest_taught_image_is_the_image_itself(classifier):
     assert [each.label for each in others] == ["blue"] * 4
 
 
-def test_the_commands(classifier, everlearn):
-    classifier.save("shop")
+def test_the_commands(varied, everlearn):
+    varied.save("shop")
     write_photos(Path("more"), "red", "pink", numbers=[40, 41])
     assert (
         "mislabelled"
