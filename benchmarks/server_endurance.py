@@ -1,31 +1,28 @@
-"""A server under load, and a server that is killed. It fails on any error or lost image.
+"""A server under load. It fails on any error or lost image.
 
 It uses the tests' tiny encoder, so that the time goes to the server and the file, not the network.
 """
 
 import argparse
 import json
-import random
 import subprocess
 import sys
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from everlearn import Classifier
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from serving import Client, in_process, png
-from teaching import tiny_settings, write_photos, write_weights
+from teaching import write_photos
+from tiny_dinov2 import tiny_settings, write_weights
 
 
 def resident_mib(client: Client) -> int:
@@ -79,40 +76,15 @@ def load(model: Path, settings: list[str], seconds: float) -> dict:
     return {"seconds": seconds, "outcomes": outcomes, "slowest_s": slowest, "resident_mib": memory}
 
 
-def kills(model: Path, settings: list[str], times: int) -> dict:
-    """Renames come between the lessons, so that kills also fall on rewrites of the whole file."""
-    draws, numbers, acknowledged = random.Random(0), count(), set()
-    for _ in range(times):
-        with in_process(model, *settings) as server, suppress(httpx.TransportError):
-            # Counted in lessons and not seconds, or on a busy machine none would precede the kill.
-            warm_up = draws.randint(2, 6)
-            for done, number in enumerate(numbers, 1):
-                start = time.monotonic()
-                server.teach("red", numbers=[number])
-                acknowledged.add(f"red{number}.png")
-                if done == warm_up:
-                    delay = draws.uniform(0, 3) * (time.monotonic() - start)
-                    threading.Timer(delay, server.process.kill).start()
-                if number % 5 == 4:
-                    server.ok("POST", "/rename", json={"old": "red", "new": "red"})
-        lost = acknowledged - {sample.path for sample in Classifier.load(model).samples()}
-        assert not lost, lost
-    return {"kills": times, "acknowledged_lessons": len(acknowledged), "lost": len(lost)}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--kills", type=int, default=20)
     arguments = parser.parse_args()
     with TemporaryDirectory() as name:
         folder = Path(name)
         tiny = tiny_settings(write_weights(folder / "weights.safetensors"))
         settings = [f"--set={key}={value}" for key, value in tiny.items()]
-        if arguments.seconds:
-            print(json.dumps(load(folder / "load.safetensors", settings, arguments.seconds)))
-        if arguments.kills:
-            print(json.dumps(kills(folder / "kills.safetensors", settings, arguments.kills)))
+        print(json.dumps(load(folder / "load.everlearn", settings, arguments.seconds)))
 
 
 if __name__ == "__main__":

@@ -15,11 +15,10 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
 from PIL import Image
 
 from everlearn import Classifier
-from everlearn.kernels.allocator import keep_freed_memory
+from everlearn.core.cores import available_cores
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import draw_parts
@@ -102,14 +101,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/server.json")
     arguments = parser.parse_args()
-    keep_freed_memory()  # as the server does
-    results = {"threads": torch.get_num_threads(), "rounds": arguments.rounds}
+    results = {"threads": available_cores(), "rounds": arguments.rounds}
     with TemporaryDirectory() as folder:
         for name, images in {
             "fast": arguments.images,
             "standard": arguments.standard_images,
         }.items():
-            model = Path(folder, f"{name}.safetensors")
+            model = Path(folder, f"{name}.everlearn")
             results[name] = measure(model, name == "fast", images, arguments.rounds)
     arguments.out.write_text(text := json.dumps(results, indent=2) + "\n")
     print(text)

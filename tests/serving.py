@@ -4,7 +4,9 @@ import io
 import os
 import subprocess
 import sys
+import tarfile
 import threading
+import time
 import zipfile
 from contextlib import contextmanager
 
@@ -28,6 +30,23 @@ def zipped(members):
         for name, content in members.items():
             archive.writestr(name, content)
     return file.getvalue()
+
+
+def tarred(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return file.getvalue()
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
 
 class Client(httpx.Client):
@@ -55,7 +74,16 @@ class Client(httpx.Client):
         return [each["id"] for each in self.ok("GET", "/images", params={"label": label})["images"]]
 
     def undo(self, answer):
-        return self.ok("POST", f"/changes/{answer['change']}/undo")
+        return self.ok("POST", "/undo", json={"change": answer["change"]})
+
+    def refusal(self, method, path, **options):
+        response = self.request(method, path, **options)
+        return response.status_code, response.json().get("code")
+
+    def kept(self, **query):
+        """The images on Review, by name."""
+        groups = self.ok("GET", "/review", params=query)
+        return {image["name"]: image for group in groups for image in group["images"]}
 
 
 @contextmanager

@@ -22,6 +22,9 @@ class Model:
     def __init__(self):
         self.classes, self.taught, self.knows_axis = {"mug": 1}, set(), None
 
+    def digest(self, file_digest, crop):
+        return file_digest
+
     def knows(self, digests):
         return self.taught & set(digests)
 

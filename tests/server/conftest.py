@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 from serving import in_thread
-from teaching import tiny_settings, write_weights
+from tiny_dinov2 import tiny_settings, write_weights
 
 from everlearn import Classifier
 from everlearn.server.service import Service
@@ -15,7 +15,7 @@ def weights(tmp_path_factory):
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "shop.safetensors"
+    return tmp_path / "shop.everlearn"
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def start(weights, path):
     """Starts a server on `path`, and returns its client."""
     with ExitStack() as stack:
 
-        def start(settings=None, **options):
+        def start(settings=None, path=path, **options):
             settings = tiny_settings(weights) | {"classifier.thumbnails": True} | (settings or {})
             classifier = Classifier.shared(path, defaults=settings, device="cpu")
             return stack.enter_context(in_thread(Service(classifier, path, **options)))

@@ -1,64 +1,168 @@
-from serving import png
+"""Review and the inbox over HTTP. What the queue keeps is tested in live/test_review_queue.py."""
 
-from everlearn.classifier.results import Prediction
-from everlearn.server import limits
-from everlearn.server.review import Review
-from everlearn.server.uploads import Upload
+import io
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+from PIL import Image
+from serving import in_thread, png, until
+from teaching import write_photos
 
-def kept(client, query=""):
-    groups = client.ok("GET", f"/review{query}")
-    return [[image["id"] for image in group["images"]] for group in groups]
-
-
-def test_unknown_images_are_grouped_labelled_and_dismissed(seasoned):
-    for colour, numbers in {"blue": range(6), "pink": range(4), "red": [0]}.items():
-        for number in (*numbers, 0):
-            seasoned.ask(colour, number)
-    seasoned.ask("blue", 50, keep=False)
-    assert list(map(len, kept(seasoned))) == [10]
-    blue, pink = kept(seasoned, "?by_look=true")
-    assert (len(blue), len(pink)) == (6, 4)
-    assert seasoned.get(f"/review/{blue[0]}/thumbnail").headers["Content-Type"] == "image/jpeg"
-
-    taught = seasoned.ok("POST", "/review/label", json={"images": blue, "label": "blue"})
-    assert (seasoned.ask("blue", 0)["label"], kept(seasoned)) == ("blue", [pink])
-    dismissed = seasoned.ok("POST", "/review/dismiss", json={"images": pink})
-    assert kept(seasoned) == []
-    seasoned.undo(dismissed), seasoned.undo(taught)
-    assert (kept(seasoned, "?by_look=true"), list(seasoned.classes())) == (
-        [blue, pink],
-        ["red", "green"],
-    )
+from everlearn import Classifier
+from everlearn.live.exported import ExportedFile
+from everlearn.server import inbox, pictures
+from everlearn.server.service import Service
 
 
-def test_switching_off_drops_what_was_kept(seasoned):
-    seasoned.ask("pink")
-    ((key,),) = kept(seasoned)
+@pytest.fixture(autouse=True)
+def no_near_duplicates(monkeypatch):
+    """To the tiny encoder, all photos of a colour are."""
+    monkeypatch.setattr("everlearn.live.review._NEAR", 2)
+
+
+def send(client, colour, numbers=(0,), **query):
+    for number in numbers:
+        client.ask(colour, number, name=f"{colour}{number}", **query)
+
+
+def ids(client, start=""):
+    return sorted(each["id"] for name, each in client.kept().items() if name.startswith(start))
+
+
+def label(client, images, label):
+    return client.ok("POST", "/review/label", json={"images": images, "label": label})
+
+
+def test_look_alikes_are_grouped_labelled_and_dismissed(seasoned, start):
+    send(seasoned, "blue", [*range(6), 0]), send(seasoned, "pink", range(4))
+    send(seasoned, "blue", [50], keep=False)
+    shop = start()
+    groups = shop.ok("GET", "/review")
+    assert [{image["name"][:4] for image in each["images"]} for each in groups] == [
+        {"blue"},
+        {"pink"},
+    ]
+    assert [(len(each["images"]), each["suggested"]) for each in groups] == [(6, None), (4, None)]
+    assert len(shop.ok("GET", "/review?by_look=false")) == 1
+    blue, pink = ids(shop, "blue"), ids(shop, "pink")
+
+    taught = label(shop, blue, "blue")
+    assert (shop.ask("blue", 0)["label"], ids(shop)) == ("blue", pink)
+    shop.ok("POST", "/review/dismiss", json={"images": pink})
+    assert (ids(shop), shop.ok("GET", "/status")["review"]["images"]) == ([], 0)
+    shop.ok("POST", "/review/restore", json={"images": pink}), shop.undo(taught)
+    assert (ids(shop), list(shop.classes())) == (sorted(blue + pink), ["red", "green"])
+
+
+def test_answers_come_from_the_present_model(seasoned):
+    send(seasoned, "blue", [50, 51])
+    seasoned.teach("blue", numbers=range(40))
+    seasoned.ok("POST", "/rename", json={"old": "blue", "new": "navy"})
+    assert {image["prediction"]["top"][0]["label"] for image in seasoned.kept().values()} == {
+        "navy"
+    }
+    stale = {"images": ids(seasoned), "label": "navy"}
+    seasoned.teach("blue", "corrected on Try", [50])
+    assert seasoned.refusal("POST", "/review/label", json=stale) == (409, "not_latest")
+    assert list(seasoned.kept()) == ["blue51"]
+    seasoned.ok("PUT", "/crop", json={"box": [0, 0, 0.5, 0.5], "taught": "keep"})
+    expected = seasoned.ask("blue", 51, keep=False)["familiarity"]
+    found = seasoned.kept()["blue51"]["prediction"]["familiarity"]
+    assert found == pytest.approx(expected, abs=0.02)
+    seasoned.ok("POST", "/remove", json={"classes": list(seasoned.classes())})
+    assert seasoned.kept()["blue51"]["prediction"] is None
+
+
+def test_regions_are_shown_and_taught_where_they_are(seasoned):
+    for name, crop in {"left": "0,0,0.25,1", "whole": "0,0,1,1"}.items():
+        seasoned.ask("blue", 0, name=name, crop=crop)
+    for route in ("thumbnail", "picture"):
+        jpeg = seasoned.get(f"/review/{ids(seasoned, 'left')[0]}/{route}").content
+        assert Image.open(io.BytesIO(jpeg)).size == (8, 32)
+    taught = label(seasoned, ids(seasoned), "blue")
+    assert (taught["added"], len(taught["changes"])) == (2, 2)
+    assert (seasoned.kept(), seasoned.classes()["blue"]) == ({}, 2)
+
+
+def test_forget_erases_from_review_in_any_process(seasoned, path):
+    send(seasoned, "blue"), send(seasoned, "pink")
+    (blue,) = ids(seasoned, "blue")
+    assert seasoned.get(f"/review/{blue}/thumbnail").is_success
+    label(seasoned, [blue], "person")
+    assert png("blue")[100:200] in path.with_suffix(".review").read_bytes()
+    Classifier.shared(path).forget("person")
+    assert seasoned.get(f"/review/{blue}/thumbnail").status_code == 404
+    assert list(seasoned.kept()) == ["pink0"]
+    assert png("blue")[100:200] not in path.with_suffix(".review").read_bytes()
+
+
+def test_switching_off_erases_and_outlasts_a_restart(seasoned, start):
+    send(seasoned, "pink")
+    (id,) = ids(seasoned)
     seasoned.ok("PUT", "/review/keeping", json={"keeping": False})
-    seasoned.ask("pink", 1)
-    assert seasoned.ok("GET", "/status")["review"]["images"] == 0
-    assert seasoned.get(f"/review/{key}/thumbnail").status_code == 404
-
-
-def test_keep_0_cannot_be_overruled(start):
+    shop = start()
+    send(shop, "pink", [1])
+    assert (shop.kept(), shop.ok("GET", "/status")["review"]["keeping"]) == ({}, False)
+    assert shop.get(f"/review/{id}/thumbnail").status_code == 404
     assert start(keep=0).put("/review/keeping", json={"keeping": True}).status_code == 400
 
 
-def test_settled_and_then_old_images_make_room(monkeypatch):
-    review = Review(3)
-
-    def offer(name, label=None, confidence=1.0, size=10):
-        review.offer(Upload(name.encode() * size, name), Prediction(name, label, confidence, 0, []))
-        return "".join(frame.upload.name for frame in review.waiting())
-
-    assert [offer("a"), offer("b", "mug", 0.69), offer("x", "mug", 0.7)] == ["a", "ba", "ba"]
-    review.settle([review.waiting()[0].id])
-    assert [offer("c"), offer("d"), offer("e")] == ["ca", "dca", "edc"]
-    monkeypatch.setattr(limits, "KEPT_BYTES", 100)
-    assert offer("f", size=90) == "fe"
+def test_every_route_that_answers_feeds_review(seasoned):
+    for number, route in enumerate(("/hf", "/explain", "/predict")):
+        seasoned.ok("POST", route, content=png("pink", number))
+    assert seasoned.ok("GET", "/status")["review"]["images"] == 3
 
 
-def test_hugging_faces_route_feeds_review_too(seasoned):
-    seasoned.ok("POST", "/hf", content=png("pink"))
-    assert len(kept(seasoned)) == 1
+def test_a_thumbnail_is_decoded_once_however_often_it_is_asked_for(seasoned, monkeypatch):
+    send(seasoned, "pink")
+    route, decoded, picture = f"/review/{ids(seasoned)[0]}/thumbnail", [], pictures.picture
+    monkeypatch.setattr(pictures, "picture", lambda *given: decoded.append(1) or picture(*given))
+    with ThreadPoolExecutor(6) as pool:
+        assert all(answer.is_success for answer in pool.map(seasoned.get, [route] * 6))
+    assert decoded == [1]
+
+
+def test_an_export_keeps_images_for_its_model_only_if_asked_to(seasoned, path):
+    (exported := path.with_suffix(".onnx")).write_bytes(seasoned.get("/model.onnx").content)
+    with in_thread(Service(ExportedFile(exported), exported)) as replica:
+        send(replica, "pink")
+        assert not path.with_suffix(".review").exists()
+    with in_thread(Service(ExportedFile(exported), exported, keep=5)) as replica:
+        send(replica, "pink")
+        assert replica.kept()["pink0"]["kind"] == "unknown"
+        assert replica.get(f"/review/{ids(replica)[0]}/thumbnail").is_success
+    assert label(seasoned, ids(seasoned), "pink")["added"] == 1
+
+
+@pytest.mark.skipif(not hasattr(Classifier, "suggest"), reason="needs suggest")
+def test_a_pile_is_labelled_in_rounds_and_then_sorted(start, tmp_path, monkeypatch):
+    def ready():
+        status = until(lambda: (s := shop.ok("GET", "/status")["inbox"])["state"] == "ready" and s)
+        assert status["problem"] is None
+        return status
+
+    monkeypatch.setattr(inbox, "ROUND", 3)
+    pile = write_photos(tmp_path / "pile", "red", "green", "blue", numbers=range(12))
+    (pile / "damaged.png").write_bytes(b"no")
+    shop = start(inbox=pile, keep=0)
+    ready()
+    first = shop.kept()
+    assert {name.partition("/")[0] for name in first} == {"red", "green", "blue"}
+    assert shop.refusal("POST", "/inbox/sort") == (400, "no_classes")
+    assert start(inbox=pile).kept().keys() == first.keys()
+    assert start().kept() == {}
+    assert shop.get(f"/review/{ids(shop)[0]}/picture").is_success
+
+    label(shop, ids(shop, "red"), "red"), label(shop, ids(shop, "green"), "green")
+    shop.ok("POST", "/review/dismiss", json={"images": ids(shop)})
+    ready()
+    assert shop.kept()
+    assert not shop.kept().keys() & first.keys()
+    assert all((pile / each["path"]).is_file() for each in shop.ok("GET", "/images")["images"])
+
+    for folder in ("pile-sorted", "pile-sorted-2"):
+        assert shop.post("/inbox/sort").status_code == 202
+        result = ready()["sorted"]
+        assert result["folder"] == str(tmp_path / folder)
+        assert sum(result["classes"].values()) + result["unknown"] == 36
+        assert len(list((tmp_path / folder).glob("*/*"))) == len(list(pile.glob("*/*"))) == 36

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import InferenceClient
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
-from serving import form, png, zipped
+from serving import form, png, tarred, zipped
 from teaching import photo
 
 from everlearn import Classifier
@@ -44,7 +44,8 @@ def test_answers_are_the_librarys(shop, path, tmp_path):
     assert shop.ok("GET", "/info") == as_json(library.info())
     assert shop.ok("GET", "/history") == as_json(library.history())
     assert shop.ok("GET", "/evaluate") == as_json(library.evaluate())
-    assert shop.ok("GET", "/audit?limit=3") == as_json(library.audit()[:3])
+    suspects = [each | {"confirmed": False} for each in as_json(library.audit()[:3])]
+    assert shop.ok("GET", "/audit?limit=3") == suspects
 
 
 @pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "text/plain", "image/jpeg"])
@@ -107,60 +108,62 @@ def test_odd_names_stay_text(empty, name, tmp_path):
     assert empty.classes() == {}
 
 
-@pytest.mark.parametrize(
-    ("route", "options", "status", "cause"),
-    [
-        ("/predict", {}, 400, "Send an image"),
-        ("/predict", {"content": b"text"}, 400, "image 0: not a"),
-        ("/predict", {"content": png("red")[:200]}, 400, "damaged"),
-        ("/predict?top=0", {"content": png("red")}, 422, "top"),
-        ("/predict", {"content": zipped({"a.png": png("red")})}, 400, "Only /learn takes a zip"),
-        ("/explain", {"files": form("red")}, 400, "one image"),
-        ("/hf", {"json": {"inputs": "photo.jpg"}}, 400, "base64"),
-        ("/predict", {"json": {"image": base64.b64encode(png("red")).decode()}}, 400, "base64"),
-        ("/predict", {"content": base64.encodebytes(png("red"))}, 400, "base64"),
-        ("/hf", {"json": {"inputs": "", "parameters": {"top_k": 0}}}, 422, "top_k"),
-        ("/learn", {"content": png("red")}, 400, "label=NAME"),
-        ("/learn?label=%20", {"content": png("red")}, 422, "blank"),
-        ("/learn?label=caf%E9", {"content": png("red")}, 422, "UTF-8"),
-        ("/learn?label=a%1Bb", {"content": png("red")}, 422, "control"),
-        ("/learn?label=a", {"files": [*form("blue"), ("f", ("x.png", b"no"))]}, 400, "x.png"),
-        ("/learn?label=a", {"files": form("blue"), "data": {"note": "x"}}, 400, "'note'"),
-        (
-            "/learn?label=a",
-            {"content": b"x", "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
-            400,
-            "multipart",
-        ),
-        ("/learn", {"content": b"red.png,red", "headers": ZIP}, 400, "neither a zip"),
-        ("/learn", {"content": zipped({"a/b.png": b""})[:30], "headers": ZIP}, 400, "upload.zip"),
-        ("/forget", {"json": {}}, 400, "Name the classes"),
-        ("/forget", {"json": {"classes": ["red", "rde"]}}, 400, "rde"),
-        ("/forget", {"json": {"class": ["red"]}}, 422, "class"),
-        ("/rename", {"json": {"old": "red", "new": "green"}}, 400, "already"),
-        ("/undo", {"json": {"lesson": 9}}, 400, "9"),
-        ("/undo", {"data": {"lesson": 1}}, 422, "application/json"),
-        ("/undo", {"content": b'{"lesson": 1}'}, 422, "application/json"),
-        ("/undo?lesson=1", {}, 422, "'lesson'"),
-        ("/forget?label=green", {"json": {"classes": ["red"]}}, 422, "'label'"),
-        ("/learn?label=salt&pepper", {"content": png("red")}, 422, "'pepper'"),
-        ("/learn?label=a&label=b", {"content": png("red")}, 422, "more than once"),
-        ("/predict?threshold=0.5", {"content": png("red")}, 422, "unknown_threshold"),
-        ("/learn", {"content": zipped({"a/b.png": png("red")})}, 400, "application/zip"),
-        ("/rename", {"content": b'{"old":', "headers": JSON}, 422, "not valid JSON"),
-        ("/classify", {}, 404, "no route POST /classify"),
-        ("/info", {}, 405, "no route POST /info"),
-        ("/changes/1/undo", {}, 404, "too old"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_bad_input_names_its_cause_and_changes_nothing(shop, route, options, status, cause):
+BAD_REQUESTS = [
+    ("/predict", {}, 400, "Send an image"),
+    ("/predict", {"content": b"text"}, 400, "image 0: not a"),
+    ("/predict", {"content": png("red")[:200]}, 400, "damaged"),
+    ("/predict?top=0", {"content": png("red")}, 422, "top"),
+    ("/predict", {"content": zipped({"a.png": png("red")})}, 400, "Only /learn takes a zip"),
+    ("/explain", {"files": form("red")}, 400, "one image"),
+    ("/hf", {"json": {"inputs": "photo.jpg"}}, 400, "base64"),
+    ("/predict", {"json": {"image": base64.b64encode(png("red")).decode()}}, 400, "base64"),
+    ("/predict", {"content": base64.encodebytes(png("red"))}, 400, "base64"),
+    ("/hf", {"json": {"inputs": "", "parameters": {"top_k": 0}}}, 422, "top_k"),
+    ("/learn", {"content": png("red")}, 400, "label=NAME"),
+    ("/learn?label=%20", {"content": png("red")}, 422, "blank"),
+    ("/learn?label=caf%E9", {"content": png("red")}, 422, "UTF-8"),
+    ("/learn?label=a%1Bb", {"content": png("red")}, 422, "control"),
+    ("/learn?label=a", {"files": [*form("blue"), ("f", ("x.png", b"no"))]}, 400, "x.png"),
+    ("/learn?label=a", {"files": form("blue"), "data": {"note": "x"}}, 400, "'note'"),
+    (
+        "/learn?label=a",
+        {"content": b"x", "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
+        400,
+        "multipart",
+    ),
+    ("/learn", {"content": b"red.png,red", "headers": ZIP}, 400, "neither a zip"),
+    ("/learn", {"content": zipped({"a/b.png": b""})[:30], "headers": ZIP}, 400, "upload.zip"),
+    ("/forget", {"json": {}}, 400, "Name the classes"),
+    ("/forget", {"json": {"classes": ["red", "rde"]}}, 400, "rde"),
+    ("/forget", {"json": {"class": ["red"]}}, 422, "class"),
+    ("/rename", {"json": {"old": "red", "new": "green"}}, 400, "already"),
+    ("/undo", {"json": {"lesson": 9}}, 400, "9"),
+    ("/undo", {"data": {"lesson": 1}}, 422, "application/json"),
+    ("/undo", {"content": b'{"lesson": 1}'}, 422, "application/json"),
+    ("/undo?lesson=1", {}, 422, "'lesson'"),
+    ("/forget?label=green", {"json": {"classes": ["red"]}}, 422, "'label'"),
+    ("/learn?label=salt&pepper", {"content": png("red")}, 422, "'pepper'"),
+    ("/learn?label=a&label=b", {"content": png("red")}, 422, "more than once"),
+    ("/predict?threshold=0.5", {"content": png("red")}, 422, "unknown_threshold"),
+    ("/learn", {"content": zipped({"a/b.png": png("red")})}, 400, "application/zip"),
+    ("/rename", {"content": b'{"old":', "headers": JSON}, 422, "not valid JSON"),
+    ("/classify", {}, 404, "no route POST /classify"),
+    ("/info", {}, 405, "no route POST /info"),
+    ("/changes/1/undo", {}, 404, "not of this model"),
+    ("/predict?crop=1,2", {"content": png("red")}, 400, "crop"),
+    ("/learn?label=a&crop=0,0,900,900", {"content": png("red")}, 400, "does not fit"),
+    ("/learn", {"content": zipped({"a.png": png("red")}), "headers": ZIP}, 400, "label=NAME"),
+    ("/inbox/sort", {}, 404, "--inbox"),
+]
+
+
+def test_bad_input_names_its_cause_and_changes_nothing(shop):
     before = shop.ok("GET", "/info")
-    response = shop.post(route, **options)
-    assert (response.status_code, cause in response.json()["error"]) == (status, True), (
-        response.text
-    )
-    assert shop.ok("GET", "/info") == before
+    for route, options, status, cause in BAD_REQUESTS:
+        response = shop.post(route, **options)
+        assert response.status_code == status, (route, response.text)
+        assert cause in response.json()["error"]
+        assert shop.ok("GET", "/info") == before
 
 
 def test_no_path_in_a_request_is_read(shop, tmp_path, monkeypatch):
@@ -189,11 +192,86 @@ def test_no_path_in_a_request_is_read(shop, tmp_path, monkeypatch):
     assert shop.classes() == {"red": 6, "green": 6}
 
 
-def test_the_download_holds_every_lesson(shop, tmp_path):
-    response = shop.get("/model.safetensors")
-    assert response.headers["Content-Disposition"].endswith("shop.safetensors")
-    (copy := tmp_path / "copy.safetensors").write_bytes(response.content)
-    assert Classifier.load(copy).classes == {"red": 6, "green": 6}
+def test_the_copy_to_share_holds_nothing_private_and_the_backup_everything(shop, tmp_path):
+    shop.teach("blue", note="my secret")
+    shop.teach("pink")
+    shop.ok("POST", "/remove", json={"classes": ["pink"]})
+    thumbnail = shop.get(f"/images/{shop.ids('red')[0]}/thumbnail").content
+    for route, is_private in (("/model.everlearn", False), ("/backup", True)):
+        response = shop.get(route)
+        assert response.headers["Content-Disposition"].endswith(".everlearn")
+        for secret in (b"my secret", b"red0.png", b"pink", thumbnail[-100:]):
+            assert (secret in response.content) == is_private
+        (copy := tmp_path / "copy.everlearn").write_bytes(response.content)
+        assert Classifier.load(copy).classes == {"red": 6, "green": 6, "blue": 6}
+
+
+def test_regions_of_one_picture_are_taught_and_answered_apart(empty):
+    halves = Image.new("RGB", (64, 32))
+    halves.paste(photo("red", 0)), halves.paste(photo("green", 0), (32, 0))
+    halves.save(file := io.BytesIO(), "PNG")
+    regions = {"red": "0,0,0.5,1", "green": "32,0,64,32"}
+    for label, crop in regions.items():
+        empty.ok("POST", "/learn", params={"label": label, "crop": crop}, content=file.getvalue())
+    assert empty.classes() == {"red": 1, "green": 1}
+    for label, crop in regions.items():
+        (answer,) = empty.ok("POST", "/predict", params={"crop": crop}, content=file.getvalue())
+        explained = empty.ok("POST", "/explain", params={"crop": crop}, content=file.getvalue())
+        assert answer["top"][0]["label"] == explained["label"] == label
+
+
+def test_a_zip_among_dropped_files_is_a_folder(empty):
+    members = {
+        "all/red/0.png": png("red", 0),
+        "all/red/more.zip": zipped({"1.png": png("red", 1)}),
+        "all/green.zip": zipped({"green/0.png": png("green", 0)}),
+        "all/blue/0.png": png("blue", 0),
+        "all/blue.zip": zipped({"0.png": png("blue", 1)}),
+        "all/cut.zip": zipped({"0.png": png("pink")})[:40],
+    }
+    tar = {"content": tarred(members), "headers": {"Content-Type": "application/x-tar"}}
+    expected = {"red": 2, "green": 1, "blue": 2}
+    assert empty.post("/learn", **tar).json()["names"] == ["all/cut.zip"]
+    assert empty.ok("POST", "/learn?strict=false&dry_run=true", **tar)["classes"] == expected
+    assert empty.classes() == {}
+    (skipped,) = empty.ok("POST", "/learn?strict=false", **tar)["skipped"]
+    assert (skipped.partition(":")[0], empty.classes()) == ("all/cut.zip", expected)
+    empty.ok("POST", "/learn?strict=false&label=one", **tar)
+    assert empty.classes() == {"one": 5}
+
+
+def test_a_zip_of_loose_photos_is_the_class_of_its_name(empty):
+    loose = zipped({f"{n}.png": png("red", n) for n in range(2)})
+    for name in ("../../roses.zip", "C:\\photos\\tulips.ZIP", "what?.zip"):
+        empty.ok("POST", "/learn", params={"name": name}, content=loose, headers=ZIP)
+    assert [each["classes"] for each in empty.ok("GET", "/changes")] == [
+        {"roses": 2},
+        {"tulips": 2},
+        {"what?": 2},
+    ]
+    refused = empty.post("/learn?name=roses.zip", content=loose[:40], headers=ZIP).json()
+    assert (refused["code"], refused["names"]) == ("bad_archive", ["roses.zip"])
+
+
+def test_other_files_among_photos_are_named_and_the_rest_is_taught(empty):
+    letter = ("files", ("letter.docx", zipped({"word/media/a.png": png("blue")})))
+    packed = ("files", ("more.zip", zipped({"9.png": png("red", 9)})))
+    refused = empty.post("/learn?label=red", files=[*form("red"), letter]).json()
+    assert (refused["code"], refused["names"]) == ("bad_image", ["letter.docx"])
+    alone = empty.post("/learn?label=red&strict=false", files=[letter]).json()
+    assert (alone["code"], "letter.docx" in alone["error"]) == ("nothing_read", True)
+    learned = empty.ok("POST", "/learn?label=red&strict=false", files=[*form("red"), letter])
+    assert (learned["added"], learned["skipped"][0].partition(":")[0]) == (6, "letter.docx")
+    assert empty.ok("POST", "/learn?label=red", files=[*form("red", [7]), packed])["added"] == 2
+
+
+def test_a_taught_file_is_shown_large_only_while_it_is_that_image(shop, path, tmp_path):
+    (file := tmp_path / "large.png").write_bytes(png("blue", 0, (300, 200)))
+    Classifier.shared(path).learn([file], "blue")
+    route = f"/images/{shop.ids('blue')[0]}/picture"
+    assert Image.open(io.BytesIO(shop.get(route).content)).size == (300, 200)
+    file.write_bytes(png("pink", 0, (300, 200)))
+    assert Image.open(io.BytesIO(shop.get(route).content)).size == (96, 64)
 
 
 def test_images_are_paged_newest_first_with_thumbnails(shop):

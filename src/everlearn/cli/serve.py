@@ -11,9 +11,10 @@ from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.text import counted, printable
 
-_MODEL = "A safetensors file, which is created if need be, or an exported .onnx."
+_MODEL = "A model file, which is created if need be, or an exported .onnx."
 _HOST = "Any address but loopback needs a token in EVERLEARN_TOKEN."
-_KEEP = "How many unknown and unsure images to hold in memory for review. 100 by default."
+_KEEP = "How many images to keep for review. 100 by default, and 0 if read-only."
+_INBOX = "A folder of unlabelled images, whose best ones Review offers."
 _FAST = "Create a model that answers sooner, at some cost in accuracy."
 
 
@@ -24,22 +25,29 @@ def serve(
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
     fast: Annotated[bool, Option("--fast", help=_FAST)] = False,
     keep: Annotated[int | None, Option(metavar="N", min=0, max=1000, help=_KEEP)] = None,
+    inbox: Annotated[Path | None, Option(metavar="DIR", help=_INBOX)] = None,
     device: Device = "auto",
     assignments: Assignments = None,
 ) -> None:
     """Teach and use a model from a browser, or from any program over HTTP."""
     from everlearn import Classifier
+    from everlearn.live.exported import ExportedFile
     from everlearn.server.listening import address, http_server, listen
-    from everlearn.server.service import ExportedFile, Service
+    from everlearn.server.service import Service
 
     path, settings = user_path(model), parse_assignments(assignments)
     token = os.environ.get("EVERLEARN_TOKEN", "").strip() or None
     if token and not (token.isascii() and token.isprintable()):
         raise InputError("EVERLEARN_TOKEN must be plain ASCII, because it is sent in a header.")
+    is_exported, folder = path.suffix.lower() == ".onnx", user_path(inbox) if inbox else None
+    if folder and (read_only or is_exported):
+        raise InputError("An inbox is for labelling, so it needs a model that can be taught.")
+    if folder and not folder.is_dir():
+        raise InputError(f"The inbox {inbox} is not a folder.")
     with listen(host, port, token) as listener:
         is_new = not path.exists()  # said aloud, because its name may be a typo
         classifier: Any
-        if path.suffix.lower() == ".onnx":
+        if is_exported:
             if settings or fast:
                 raise InputError("An exported model takes neither --set nor --fast.")
             classifier = ExportedFile(path)
@@ -52,7 +60,9 @@ def serve(
                 device=device,
                 create=not read_only,
             )
-        service = Service(classifier, path, read_only=read_only, keep=keep, token=token)
+        service = Service(
+            classifier, path, read_only=read_only, keep=keep, token=token, inbox=folder
+        )
         server, classes = http_server(service), classifier.classes
         size = counted(len(classes), "class")
         size += "" if service.exported else f", {counted(sum(classes.values()), 'image')}"

@@ -6,12 +6,12 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
-from everlearn.classifier.reading import DIGEST_BYTES, Box, Framing
+from everlearn.classifier.api import Classifier
+from everlearn.classifier.reading import DIGEST_BYTES, Box, Framing, box_text
 from everlearn.classifier.results import Prediction
 from everlearn.core.errors import EverlearnError
 from everlearn.core.log import warn
@@ -33,17 +33,6 @@ _HELD_FOR_UNDO = 30 * _DAY
 _WORTH = {"known": 0, "unfamiliar": 1, "unsure": 2, "unknown": 2, "defective": 2}
 
 
-class Model(Protocol):
-    """What the queue asks of a classifier."""
-
-    @property
-    def classes(self) -> dict[str, int]: ...
-    @property
-    def encoding_id(self) -> str: ...
-    def knows(self, digests: list[bytes]) -> set[bytes]: ...
-    def predict_embeddings(self, embeddings: np.ndarray, *, top: int) -> list[Prediction]: ...
-
-
 def outcome(prediction: Prediction) -> str:
     if getattr(prediction, "defective", False):
         return "defective"
@@ -59,7 +48,7 @@ def digests(content: bytes, crop: Box | None) -> tuple[bytes, bytes]:
     whole = hashlib.sha256(content).digest()[:DIGEST_BYTES]
     if crop is None:
         return whole, whole
-    return hashlib.sha256(whole + repr(crop).encode()).digest()[:DIGEST_BYTES], whole
+    return hashlib.sha256(whole + box_text(crop).encode()).digest()[:DIGEST_BYTES], whole
 
 
 def embeddings_of(entries: Sequence[Entry]) -> np.ndarray:
@@ -79,7 +68,7 @@ class Review:
     """A model's queue. Threads may share it. `classifier` is None for an exported model."""
 
     def __init__(
-        self, classifier: Model | None, model_path: Path, capacity: int = CAPACITY
+        self, classifier: Classifier | None, model_path: Path, capacity: int = CAPACITY
     ) -> None:
         self.classifier, self.capacity = classifier, capacity
         self.file = ReviewFile(model_path)
@@ -98,6 +87,10 @@ class Review:
             self.file.set_keeping(False)
         return self._switched_on and self.capacity > 0
 
+    def switch(self, keeping: bool) -> None:
+        self.file.set_keeping(keeping)
+        self._switched_on = keeping
+
     def entries(self) -> list[Entry]:
         """Oldest first."""
         revision = self.file.settings().get("revision")
@@ -110,10 +103,14 @@ class Review:
     def waiting(self) -> list[Entry]:
         """Neither dismissed nor taught. Asking the model is what makes an undo return an image."""
         entries = [entry for entry in self.entries() if entry.dismissed is None]
+        return self.untaught(entries)
+
+    def untaught(self, entries: list[Entry]) -> list[Entry]:
         if self.classifier is None or not entries:
             return entries
-        taught = self.classifier.knows([entry.digest for entry in entries])
-        return [entry for entry in entries if entry.digest not in taught]
+        keys = [self.classifier.digest(entry.file_digest, entry.crop) for entry in entries]
+        taught = self.classifier.knows(keys)
+        return [entry for entry, key in zip(entries, keys, strict=True) if key not in taught]
 
     def offer(
         self,
@@ -176,12 +173,12 @@ class Review:
             return False  # only the very same file, sent again, undoes a dismissal
         if any(entry.digest == digest for entry in waiting):
             return False
-        if self.classifier is not None and self.classifier.knows([digest]):
-            return False
         vector = embedding.astype(np.float16).tobytes()
         new = Entry(
             digest, file_digest, now, source, name, crop, len(content), answer, encoding, vector
         )
+        if not self.untaught([new]):
+            return False
         leaving = self._making_room(waiting, new)
         return digest not in leaving and self.file.add(new, content, leaving)
 

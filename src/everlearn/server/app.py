@@ -1,12 +1,11 @@
 """The routes, the page and the guard, put together."""
 
-import asyncio
 import mimetypes
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
@@ -20,7 +19,9 @@ from everlearn.server.options import refuse_stray_options
 from everlearn.server.routes import (
     downloads,
     editing,
+    history,
     hugging_face,
+    inbox,
     learning,
     predicting,
     quality,
@@ -32,16 +33,24 @@ from everlearn.server.scratch import remove_leftovers
 from everlearn.server.service import Service
 
 _PAGE = Path(__file__).parent / "page"
-_ROUTES = (predicting, hugging_face, learning, editing, review, quality, downloads)
+_ROUTES = (predicting, hugging_face, learning, editing, history, review, inbox, quality, downloads)
+
+
+def routes() -> APIRouter:
+    router = APIRouter()
+    for module in _ROUTES:
+        router.include_router(module.router, dependencies=[Depends(refuse_stray_options)])
+    router.include_router(status.router)  # monitors add options of their own
+    return router
 
 
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         remove_leftovers()
-        flushing = asyncio.create_task(service.flush_when_idle())
+        if service.inbox:
+            service.inbox.refill()
         yield
-        flushing.cancel()
         service.close()
 
     app = FastAPI(
@@ -56,9 +65,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in _ROUTES:
-        app.include_router(module.router, dependencies=[Depends(refuse_stray_options)])
-    app.include_router(status.router)  # monitors add options of their own
+    app.include_router(routes())
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from everlearn.classifier.errors import Damaged, ModelGone, NotLatest
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.log import warn
 from everlearn.server.scratch import without_folder
@@ -53,8 +54,6 @@ def error_response(error: Exception) -> Response:
     names = list(getattr(error, "names", []))
     if code == "bad_image" and not names:
         names = [message.partition(": ")[0]]
-    if code == "not_latest":
-        status = 409
     if status == 503:  # such as a full disk: the request was sound, and may work later
         warn(message)
     body = json.dumps({"error": message, "code": code, "names": names})
@@ -79,6 +78,10 @@ def _status(error: Exception) -> int:
         return error.status_code
     if isinstance(error, RequestValidationError):
         return 422
+    if isinstance(error, NotLatest):
+        return 409
+    if isinstance(error, ModelGone | Damaged):  # the server's file, and not the request
+        return 503
     return 400 if isinstance(error, InputError | ClientDisconnect) else 503
 
 

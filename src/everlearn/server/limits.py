@@ -8,6 +8,7 @@ ARCHIVE_BYTES = 2048 * MIB
 UPLOADED_BYTES = 4096 * MIB  # of all the requests under way
 IMAGES = 256
 NAME_LENGTH = 200
+EMPTY_CLASSES = 1000
 
 # A body must bring this many bytes in each such time, or end.
 SLOWEST_BYTES, SLOWEST_SECONDS = 16 * 1024, 30
@@ -22,7 +23,3 @@ PREDICTIONS = 32
 CHANGES = 8
 REPORTS = 8
 PICTURES = 512
-
-UNDOABLE_CHANGES = 20
-KEPT_IMAGES = 100
-KEPT_BYTES = 64 * MIB

@@ -1,6 +1,7 @@
 """The socket and the HTTP server on it."""
 
 import socket
+import threading
 from functools import partial
 
 import uvicorn
@@ -52,10 +53,18 @@ def http_server(service: Service) -> uvicorn.Server:
         timeout_keep_alive=limits.IDLE_CONNECTION_SECONDS,
         timeout_graceful_shutdown=limits.STOPPING_SECONDS,
     )
-    return _Server(config)
+    return _Server(config, service.stopping)
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, stopping: threading.Event) -> None:
+        super().__init__(config)
+        self._stopping = stopping
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._stopping.set()
+        await super().shutdown(sockets)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """To asyncio, `backlog` is also how many to accept at once. More than that may wait."""
         await super().startup(sockets)

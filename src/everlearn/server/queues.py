@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -37,5 +37,9 @@ class Queue:
         with self.place():
             return await self.run(work)
 
+    def finish(self, seconds: float) -> None:
+        """For a queue with one thread: wait this long at most for its work."""
+        wait([self._threads.submit(lambda: None)], seconds)
+
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.shutdown(wait=False, cancel_futures=True)

@@ -1,11 +1,14 @@
 """The JSON that routes take and give, where it is not one of the classifier's own results."""
 
 import unicodedata
-from datetime import datetime
-from typing import Annotated, Any
+from dataclasses import asdict
+from typing import Annotated, Any, Self
 
+from fastapi import Query, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from everlearn.classifier.reading import Box, as_box
+from everlearn.classifier.results import Change, Guess, Notice, Prediction
 from everlearn.server import limits
 
 
@@ -33,6 +36,16 @@ NewName = Annotated[
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 Ids = Annotated[list[Id], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+FileName = Annotated[str | None, Query(description="What to call the file that is the body.")]
+Region = Annotated[
+    str | None, Query(description="Left, top, right and bottom, in place of the model's crop.")
+]
+
+
+def region(text: str | None) -> Box | None:
+    if text is None:
+        return None
+    return as_box(text) or (0, 0, 1, 1)
 
 
 class Body(BaseModel):
@@ -47,10 +60,47 @@ class Error(BaseModel):
     names: list[str] = Field(description="The files or classes concerned, if any.")
 
 
-class Change(BaseModel):
-    change: int = Field(description="For `POST /changes/{change}/undo`.")
-    time: datetime
-    description: str
+class Changed(BaseModel):
+    """A change of the model. All is empty if a request left the model as it was."""
+
+    change: str | None = Field(None, description="Its id, for `POST /undo` and `POST /redo`.")
+    time: str | None = None
+    kind: str | None = None
+    description: str = "Nothing was changed"
+    undone: bool = False
+    action: str | None = Field(None, description="Which of `undo` and `redo` would act on it.")
+    lesson: int | None = None
+    note: str | None = None
+    classes: dict[str, int] = {}
+    notices: list[Notice] = []
+
+    @classmethod
+    def of(cls, change: Change | None) -> Self:
+        return cls() if change is None else cls(change=change.id, **asdict(change))
+
+
+class Verdict(BaseModel):
+    """An inspecting model's answers also have `anomaly`, `defective` and `spots`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    path: str
+    label: str | None
+    confidence: float
+    familiarity: float
+    top: list[Guess]
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> Self:
+        return cls(**asdict(prediction))
+
+
+class JpegResponse(Response):
+    media_type = "image/jpeg"
+
+    def __init__(self, content: bytes, status_code: int = 200) -> None:
+        # An id stands for an image's bytes, so its picture does not go stale.
+        super().__init__(content, status_code, {"Cache-Control": "private, max-age=3600"})
 
 
 class Progress(BaseModel):

@@ -1,13 +1,10 @@
-"""A request's body as images or as an archive. No name in a request is ever used as a path."""
+"""A request's body as images. No name in a request is ever used as a path."""
 
-import asyncio
 import io
-import os
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 from starlette.datastructures import UploadFile
@@ -16,16 +13,16 @@ from starlette.requests import Request
 
 from everlearn.classifier.results import Neighbour, Sample, Suspect
 from everlearn.core.errors import InputError
-from everlearn.data.images import decode
+from everlearn.data.images import BadImage
 from everlearn.server import limits
-from everlearn.server.scratch import scratch_folder, without_folder
+from everlearn.server.scratch import without_folder
 
 Named = TypeVar("Named", Neighbour, Sample, Suspect)
 
-_ARCHIVES = {
-    "application/zip": "upload.zip",
-    "application/x-zip-compressed": "upload.zip",
-    "application/x-tar": "upload.tar",
+ARCHIVES = {
+    "application/zip": "zip",
+    "application/x-zip-compressed": "zip",
+    "application/x-tar": "tar",
 }
 _TYPES = {"zip": "application/zip", "tar": "application/x-tar"}
 _BASE64 = re.compile(rb"[\w+/%-]{60}")
@@ -42,22 +39,15 @@ class Upload:
         file.name = self.name
         return file
 
-    def preview(self, side: int) -> bytes:
-        """As an upright JPEG, because browsers cannot show every format that the model reads."""
-        image = decode(self.content, at_least=side)
-        image.thumbnail((side, side))
-        image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
-        return jpeg.getvalue()
-
 
 @contextmanager
 def as_pictures(uploads: list[Upload]) -> Iterator[list[bytes]]:
     """Bare bytes are one picture each, where a named file may be a video of any length."""
     try:
         yield [upload.content for upload in uploads]
-    except InputError as error:
+    except BadImage as error:
         named = re.sub(r"^image (\d+)", lambda found: uploads[int(found[1])].name, str(error))
-        raise InputError(named) from error
+        raise type(error)(named) from error
 
 
 def media_type(request: Request) -> str:
@@ -65,7 +55,7 @@ def media_type(request: Request) -> str:
 
 
 def is_archive(request: Request) -> bool:
-    return media_type(request) in _ARCHIVES
+    return media_type(request) in ARCHIVES
 
 
 async def read_images(request: Request, name: str | None = None) -> list[Upload]:
@@ -75,44 +65,27 @@ async def read_images(request: Request, name: str | None = None) -> list[Upload]
     else:
         body = await request.body()
         uploads = [Upload(body, name or "image 0")] if body else []
+        _refuse_misplaced(body)
     if not uploads:
         raise InputError("Send an image's bytes as the body, or images as a multipart form.")
-    for upload in uploads:
-        start = upload.content[:256]
-        if start.isascii() and _BASE64.search(start):
-            raise InputError(
-                f"{upload.name} is base64 text. Send the image file's own bytes, as in "
-                '`curl --data-binary @photo.jpg`, or send {"inputs": "BASE64"} to /hf.'
-            )
-        if kind := _archive_kind(upload.content):
-            where = f"as the body, with Content-Type {_TYPES[kind]}"
-            raise InputError(f"Only /learn takes a {kind}: {where}.")
     return uploads
 
 
-@asynccontextmanager
-async def read_archive(request: Request) -> AsyncIterator[Path]:
-    """A temporary file, so that the archive is read by the same rules as on the command line."""
-    with scratch_folder() as folder:
-        path = Path(folder, _ARCHIVES[media_type(request)])
-        try:
-            with path.open("w+b") as file:
-                async for chunk in request.stream():
-                    await asyncio.to_thread(file.write, chunk)
-                file.seek(0)
-                start = file.read(262)
-            if not _archive_kind(start):
-                raise InputError("The body is neither a zip nor an uncompressed tar.")
-            yield path
-        finally:
-            os.truncate(path, 0)  # frees the space even if the reader still has the file open
+def _refuse_misplaced(body: bytes) -> None:
+    if body[:256].isascii() and _BASE64.search(body[:256]):
+        raise InputError(
+            "The body is base64 text. Send the image file's own bytes, as in "
+            '`curl --data-binary @photo.jpg`, or send {"inputs": "BASE64"} to /hf.'
+        )
+    if kind := archive_kind(body):
+        raise InputError(f"Only /learn takes a {kind}, with Content-Type {_TYPES[kind]}.")
 
 
 def as_sent(images: Iterable[Named]) -> list[Named]:
     return [replace(each, path=each.path and without_folder(each.path)) for each in images]
 
 
-def _archive_kind(content: bytes) -> str | None:
+def archive_kind(content: bytes) -> str | None:
     if content.startswith(b"PK"):
         return "zip"
     return "tar" if content[257:262] == b"ustar" else None

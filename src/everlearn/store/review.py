@@ -16,6 +16,9 @@ from typing import Any
 from everlearn.core.errors import EverlearnError
 from everlearn.core.files import real_path
 
+CONFIRMED = "confirmed"
+"""The kind of mark for a label that was found right: an image's id, a space and the label."""
+
 _APPLICATION_ID = b"evlq"
 _VERSION = 1
 _MODEL_SUFFIXES = (".everlearn", ".onnx")
@@ -39,7 +42,7 @@ class Entry:
     """An image, or one region of it."""
 
     digest: bytes
-    """What the model would know it by."""
+    """Of the file and the crop together."""
     file_digest: bytes
     time: float
     source: str
@@ -155,8 +158,8 @@ class ReviewFile:
         files = {file for digest, file in rows if digest in digests or file in digests}
         self.drop([digest for digest, file in rows if file in files])
         ids = {digest[:8].hex() for digest in digests}
-        if marks := [mark for mark in self.marks("confirmed") if mark.partition(" ")[0] in ids]:
-            self.set_marks("confirmed", drop=marks)
+        if marks := [mark for mark in self.marks(CONFIRMED) if mark.partition(" ")[0] in ids]:
+            self.set_marks(CONFIRMED, drop=marks)
 
     def _read(self, query: str, *values: object) -> list[Any]:
         path = review_path(self._model_path)

@@ -14,8 +14,8 @@ from everlearn.server.service import Served
 from everlearn.server.uploads import Upload, media_type, read_images
 
 router = APIRouter(tags=["Predict"])
-router.add_api_route("/hf/health", status.health, name="hugging_face_health")
-router.add_api_route("/hf/info", status.info, name="hugging_face_info")
+router.add_api_route("/hf/health", status.health, include_in_schema=False)
+router.add_api_route("/hf/info", status.info, include_in_schema=False)
 
 _JSON = {
     "type": "object",
@@ -44,7 +44,7 @@ class Score(BaseModel):
 
 @router.post("/hf", openapi_extra=image_body(json=_JSON))
 async def hugging_face(request: Request, service: Served) -> list[Score]:
-    """Answer Hugging Face's client: the best classes, or none for an unknown image."""
+    """Answer Hugging Face's client."""
     with service.predictions.place():
         if media_type(request) == "application/json":
             uploads, top = _from_json(await request.body())

@@ -2,23 +2,26 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
-from everlearn.classifier.results import Lesson, Suspect
+from everlearn.classifier.reading import Box, labelled
+from everlearn.classifier.results import Notice, Suspect
 from everlearn.core.errors import InputError
 from everlearn.core.log import LOGGER
-from everlearn.server import edits
-from everlearn.server.routes.predicting import FileName
-from everlearn.server.schemas import Body, Change, NewName, Progress, image_body
-from everlearn.server.scratch import without_folder
-from everlearn.server.service import Served, Service, Writable
-from everlearn.server.uploads import as_sent, is_archive, read_archive, read_images
+from everlearn.data.readers.files import File
+from everlearn.server import archives
+from everlearn.server.schemas import FileName, NewName, Region, image_body, region
+from everlearn.server.scratch import scratch_folder, without_folder
+from everlearn.server.service import Service, Writable
+from everlearn.server.uploads import as_sent, is_archive, read_images
 
 router = APIRouter(tags=["Teach"])
 
@@ -26,17 +29,20 @@ router = APIRouter(tags=["Teach"])
 class Taught(BaseModel):
     added: int
     repeated: int
+    relabelled: int
     new_classes: list[str]
     conflicts: list[str]
     skipped: list[str]
     lesson: int | None
     suspects: list[Suspect]
-    warnings: list[str]
-    change: int | None = Field(description="For `POST /changes/{change}/undo`.")
+    notices: list[Notice]
+    warnings: list[str] = Field(description="All that `everlearn learn` would print.")
+    change: str | None = Field(description="For `POST /undo`.")
 
 
-class Undo(Body):
-    lesson: int | None = Field(None, ge=0, le=2**31, description="From `GET /history`.")
+class Found(BaseModel):
+    classes: dict[str, int]
+    skipped: list[str]
 
 
 @router.post("/learn", openapi_extra=image_body("application/zip", "application/x-tar"))
@@ -46,78 +52,110 @@ async def learn(
     label: Annotated[NewName | None, Query(description="Optional for an archive.")] = None,
     note: Annotated[str | None, Query(max_length=500)] = None,
     strict: Annotated[bool, Query(description="If false, skip damaged images.")] = True,
-    replace: Annotated[bool, Query(description="Drop these images' earlier labels.")] = False,
+    replace: Annotated[bool, Query(description="Images leave their earlier class.")] = True,
     name: FileName = None,
-) -> Taught:
-    """Teach images of one class, or an archive of class folders, as one lesson."""
+    crop: Region = None,
+    dry_run: Annotated[bool, Query(description="Only count each class's images.")] = False,
+) -> Taught | Found:
+    """Teach images of one class, or an archive, as one lesson."""
+    if not replace:
+        raise InputError("An image that is taught again always leaves its earlier class.")
+    box = region(crop)
 
-    async def run(source: Any) -> Taught:
-        return await service.changes.run(
-            service.writing(lambda _: teach(service, source, label, note, strict, replace))
-        )
+    def lesson(source: Any) -> Taught | Found:
+        if dry_run:
+            return Found(classes=_classes(source, label), skipped=[])
+        if label is None and name is None and _is_unnamed(source):
+            raise InputError("The images are in no class folder. Give label=NAME or name=NAME.zip.")
+        return teach(service, source, label, note=note, strict=strict, crop=box)
+
+    def unzipping(source: Any, files: Mapping[str, File], stem: str) -> Taught | Found:
+        if not any(map(archives.is_zip, files)):
+            return lesson(source)
+        with scratch_folder() as folder:
+            skipped = archives.unzip_into(path := folder / f"{stem}.tar", files, strict)
+            try:
+                result = lesson(path)
+            except InputError as error:
+                error.args = (" ".join([str(error), *skipped]),)
+                raise
+        result.skipped += skipped
+        return result
 
     if is_archive(request):
-        async with read_archive(request) as archive:
-            with service.changes.place():
-                return await run(archive)
+        async with archives.read_archive(request, name) as path:
+            return await service.changes.submit(
+                lambda: unzipping(path, archives.members(path), path.stem)
+            )
     with service.changes.place():
         uploads = await read_images(request, name)
         if label is None:
             raise InputError("Name the images' class, as in /learn?label=NAME.")
-        return await run([upload.open() for upload in uploads])
-
-
-@router.get("/history")
-def history(service: Served) -> list[Lesson]:
-    """List the lessons, oldest first, as `everlearn history --json` does."""
-    return service.full().history()
-
-
-@router.post("/undo")
-async def undo_lesson(service: Writable, body: Undo | None = None) -> Change:
-    """Forget a lesson: the latest, unless one is named."""
-    lesson = body.lesson if body else None
-    return await service.edit(lambda classifier: edits.undo_lesson(classifier, lesson))
+        files = [upload.open() for upload in uploads]
+        return await service.changes.run(
+            lambda: unzipping(files, archives.as_members(uploads), archives.UNNAMED)
+        )
 
 
 def teach(
     service: Service,
     source: Any,
     label: str | None,
-    note: str | None,
+    *,
+    note: str | None = None,
     strict: bool = True,
-    replace: bool = False,
-    after_undo: Callable[[], object] = lambda: None,
+    crop: Box | None = None,
 ) -> Taught:
-    def report(done: int, total: int) -> None:
-        service.progress = Progress(done=done, total=total)
-
-    classifier, change = service.classifier, None
-    # With a label for each, no file is taken for an archive, which has limits of its own.
-    labels = [label] * len(source) if isinstance(source, list) else label
-    with _warnings() as warnings:
-        learned = classifier.learn(source, labels, strict=strict, note=note, progress=report)
+    """A job for the queue of changes."""
+    labels, report = _labels(source, label), service.report
+    try:
+        with _warnings() as warnings:
+            learned, changed = service.changing(
+                lambda model: model.learn(
+                    source, labels, strict=strict, note=note, progress=report, crop=crop
+                )
+            )
+    except InputError as error:
+        skipped = [each for each in warnings if each.startswith("Skipped ")]
+        error.args = (" ".join([str(error), *skipped[:3]]),)
+        raise
+    finally:
+        service.progress = None
     service.metrics.learned.inc(learned.added)
-    messages = {"warnings": warnings, "conflicts": learned.conflicts, "skipped": learned.skipped}
-    if learned.lesson is not None and classifier.info()["editable"]:
-        forget, replaced = edits.lesson_undoer(classifier, learned.lesson), []
-        if replace and learned.conflicts:
-            replaced = edits.drop_other_labels(classifier, learned.lesson)
-            others = [each for each in warnings if not each.startswith(tuple(learned.conflicts))]
-            messages |= {"warnings": others, "conflicts": []}
-
-        def undo() -> None:
-            forget()
-            if replaced:
-                classifier.merge(*replaced)
-            after_undo()
-
-        description = f"Taught {edits.counted(learned.added)}" + (f" as “{label}”" if label else "")
-        change = service.remember(edits.Edit(description, undo)).change
-    messages = {key: list(map(without_folder, texts)) for key, texts in messages.items()}
+    told = {each.text for each in learned.notices} | {f"Skipped {e}" for e in learned.skipped}
+    notices = [Notice("reading", text) for text in warnings if text not in told] + learned.notices
     return Taught(
-        **asdict(learned) | messages | {"suspects": as_sent(learned.suspects)}, change=change
+        added=learned.added,
+        repeated=learned.repeated,
+        relabelled=learned.relabelled,
+        new_classes=learned.new_classes,
+        conflicts=list(map(without_folder, learned.conflicts)),
+        skipped=list(map(without_folder, learned.skipped)),
+        lesson=learned.lesson,
+        suspects=as_sent(learned.suspects),
+        notices=[
+            replace(each, text=without_folder(each.text), names=[*map(without_folder, each.names)])
+            for each in notices
+        ],
+        warnings=list(map(without_folder, warnings)),
+        change=changed.change,
     )
+
+
+def _labels(source: Any, label: str | None) -> Any:
+    """With a label for each, no file is taken for an archive, which has limits of its own."""
+    return [label] * len(source) if isinstance(source, list) else label
+
+
+def _classes(source: Any, label: str | None) -> dict[str, int]:
+    (opened,) = labelled(source, _labels(source, label))
+    return Counter(item.label for item in opened.train)
+
+
+def _is_unnamed(archive: Path) -> bool:
+    """Loose images take their archive's name as their class."""
+    has_folders = any("/" in key for key in archives.members(archive))
+    return not has_folders and archives.UNNAMED in _classes(archive, None)
 
 
 @contextmanager

@@ -1,27 +1,27 @@
 """Asking the model."""
 
 import base64
-from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
-from everlearn.classifier.results import Neighbour, Prediction
+from everlearn.classifier.results import Neighbour
 from everlearn.core.errors import InputError
-from everlearn.server.schemas import Name, image_body
+from everlearn.live.review import outcome
+from everlearn.server import pictures
+from everlearn.server.schemas import FileName, Name, Region, Verdict, image_body, region
 from everlearn.server.service import Served
 from everlearn.server.uploads import as_pictures, as_sent, read_images
 
 router = APIRouter(tags=["Predict"])
 
-FileName = Annotated[str | None, Query(description="What to call an image that is the body.")]
 Top = Annotated[int, Query(ge=1, le=100_000, description="How many classes to list.")]
 Keep = Annotated[bool, Query(description="Whether an unsure image may be kept for review.")]
 
 
 class Explained(BaseModel):
-    prediction: Prediction
+    prediction: Verdict
     neighbours: list[Neighbour]
     label: str = Field(description="The class that the heat map shows the evidence for.")
     heat_map: list[list[float]] = Field(description="Rows from 0 to 1, over the crop.")
@@ -36,13 +36,16 @@ async def predict(
     unknown_threshold: Annotated[float | None, Query(ge=0, le=1)] = None,
     name: FileName = None,
     keep: Keep = True,
-) -> list[Prediction]:
-    """Name the class of each image, as `everlearn predict --json` does."""
+    crop: Region = None,
+) -> list[Verdict]:
+    """Answer for each image."""
     with service.predictions.place():
         uploads = await read_images(request, name)
-        return await service.predictions.run(
-            lambda: service.predict(uploads, keep, top=top, unknown_threshold=unknown_threshold)
+        options = {"top": top, "unknown_threshold": unknown_threshold}
+        found = await service.predictions.run(
+            lambda: service.predict(uploads, keep, region(crop), **options)
         )
+    return [Verdict.of(each) for each in found]
 
 
 @router.post("/explain", openapi_extra=image_body())
@@ -56,17 +59,29 @@ async def explain(
     preview: bool = False,
     name: FileName = None,
     keep: Keep = True,
+    crop: Region = None,
 ) -> Explained:
     """Answer for one image, with a heat map and the nearest taught images."""
 
     def work() -> Explained:
+        classifier, box = service.full(), region(crop)
         options: dict[str, Any] = {"label": label, "neighbours": neighbours, "heat_map": heat_map}
-        with as_pictures([upload]) as pictures:
-            found = service.full().explain(pictures, top=top, **options)
-        prediction = service.answered(upload, found.prediction, keep)
-        found = replace(found, prediction=prediction, neighbours=as_sent(found.neighbours))
-        jpeg = base64.b64encode(upload.preview(960)).decode() if preview else None
-        return Explained(**asdict(found), preview=jpeg and f"data:image/jpeg;base64,{jpeg}")
+        with as_pictures([upload]) as images:
+            found = classifier.explain(images, top=top, crop=box, **options)
+        is_wanted = keep and outcome(found.prediction) != "known" and service.review.capacity > 0
+        embedding = classifier.embed(images, crop=box)[0] if is_wanted else None
+        prediction = service.answered(upload, found.prediction, embedding, box, is_wanted)
+        address = None
+        if preview:
+            jpeg = pictures.jpeg(service, upload.content, 960, (0, 0, 1, 1))
+            address = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+        return Explained(
+            prediction=Verdict.of(prediction),
+            neighbours=as_sent(found.neighbours),
+            label=found.label,
+            heat_map=found.heat_map,
+            preview=address,
+        )
 
     with service.predictions.place():
         upload, *others = await read_images(request, name)

@@ -1,43 +1,56 @@
-"""The unknown and unsure images that the server was asked about."""
+"""The images that wait for a label."""
 
+import time
 from collections import defaultdict
-from datetime import datetime
-from typing import Literal
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from everlearn.classifier.results import Prediction
+from everlearn.classifier.errors import NotLatest
+from everlearn.classifier.reading import Box, as_box
 from everlearn.core.errors import InputError
-from everlearn.server import edits
-from everlearn.server.review import Frame
-from everlearn.server.routes.editing import JpegResponse
+from everlearn.core.text import printable
+from everlearn.server import pictures
+from everlearn.server.listing import Answered, kind_of, suggestion_for
 from everlearn.server.routes.learning import Taught, teach
-from everlearn.server.schemas import Body, Change, Id, Ids, NewName
+from everlearn.server.schemas import Body, Id, Ids, JpegResponse, NewName, Verdict
 from everlearn.server.service import Served, Service, Writable
 from everlearn.server.uploads import Upload
 
 router = APIRouter(prefix="/review", tags=["Review"])
 
+_KINDS = "defective, unknown, unsure, unfamiliar or known."
+
 
 class Kept(BaseModel):
     id: str
     time: datetime
-    prediction: Prediction = Field(description="The answer that was given at the time.")
+    kind: str = Field(description=_KINDS)
+    prediction: Verdict | None = Field(description="The present model's, if it has classes.")
+    source: str = Field(description="request, camera or inbox.")
+    name: str
+    crop: Box | None
 
 
 class KeptGroup(BaseModel):
-    kind: Literal["unknown", "unsure"]
-    suggested: str | None
+    kind: str = Field(description="The commonest of its images.")
+    suggested: str | None = Field(description="The answer for most of its images, if any.")
     images: list[Kept]
 
 
-class Dismiss(Body):
+class Chosen(Body):
     images: Ids
 
 
-class Label(Dismiss):
+class Label(Chosen):
     label: NewName
+
+
+class Labelled(Taught):
+    changes: list[str] = Field(description="A lesson has one crop, so there may be several.")
 
 
 class Keeping(Body):
@@ -45,87 +58,112 @@ class Keeping(Body):
 
 
 @router.get("")
-async def list_kept(service: Served, by_look: bool = False) -> list[KeptGroup]:
-    """List the kept images: unknown ones first, then unsure ones by their best class.
+async def list_kept(service: Served, by_look: bool = True) -> list[KeptGroup]:
+    """List the waiting images, grouped by look or by answer."""
 
-    `by_look` sorts the unknown ones into groups that look alike, which encodes each of them.
-    """
-    unknown: list[Frame] = []
-    unsure: dict[str, list[Frame]] = defaultdict(list)
-    for frame in service.review.waiting():
-        (unsure[frame.prediction.label] if frame.prediction.label else unknown).append(frame)
-    alike = [unknown] if unknown else []
-    if by_look and len(unknown) > 1:
-        alike = await service.reports.submit(lambda: _discover(service, unknown))
-    groups = [_group(frames, None) for frames in alike]
-    by_size = sorted(unsure.items(), key=lambda group: -len(group[1]))
-    return groups + [_group(frames, label) for label, frames in by_size]
+    def work() -> list[KeptGroup]:
+        service.current()
+        if service.inbox:
+            service.inbox.refill()
+        return [
+            KeptGroup(
+                kind=kind_of(group),
+                suggested=suggestion_for(group),
+                images=[_kept(service, each) for each in group],
+            )
+            for group in service.listing.groups(by_look)
+        ]
+
+    return await service.reports.submit(work)
 
 
 @router.get("/{id}/thumbnail", response_class=JpegResponse)
-def kept_thumbnail(service: Served, id: Id) -> Response:
-    """Get a small copy of a kept image."""
-    (frame,) = service.review.find([id])
-    return JpegResponse(frame.upload.preview(256))
+async def kept_thumbnail(service: Served, id: Id) -> Response:
+    """Get a waiting image, small."""
+    return await _picture(service, id, pictures.THUMBNAIL)
+
+
+@router.get("/{id}/picture", response_class=JpegResponse)
+async def kept_picture(service: Served, id: Id) -> Response:
+    """Get it large."""
+    return await _picture(service, id, pictures.LARGE)
 
 
 @router.post("/label")
-async def label_kept(service: Writable, body: Label) -> Taught:
-    """Teach kept images as one class."""
-    review = service.review
-    files = [frame.upload.open() for frame in review.find(body.images)]
+async def label_kept(service: Writable, body: Label) -> Labelled:
+    """Teach waiting images as one class."""
 
-    def work(_: object) -> Taught:
-        taught = teach(
-            service,
-            files,
-            body.label,
-            note="From review",
-            replace=True,
-            after_undo=lambda: review.settle(body.images, False),
-        )
-        review.settle(body.images)
-        return taught
+    def work() -> Labelled:
+        own = as_box(service.facts().info["settings"].get("data.crop"))
+        entries = service.listing.find(body.images)
+        if len(service.review.untaught(entries)) < len(entries):
+            raise NotLatest("Some of these images have been taught meanwhile.")
+        by_crop: dict[Box | None, list[Any]] = defaultdict(list)
+        for entry in entries:
+            upload = Upload(service.listing.content(entry), entry.name)
+            file = entry.name if entry.source == "inbox" else upload.open()
+            by_crop[None if as_box(entry.crop) == own else entry.crop].append(file)
+        lessons = [
+            teach(service, files, body.label, note="From review", crop=crop)
+            for crop, files in by_crop.items()
+        ]
+        totals = {
+            "added": sum(each.added for each in lessons),
+            "new_classes": lessons[0].new_classes,
+            "changes": [each.change for each in lessons if each.change],
+        }
+        return Labelled(**dict(lessons[-1]) | totals)
 
-    return await service.changes.submit(service.writing(work))
+    return await service.changes.submit(work)
 
 
 @router.post("/dismiss")
-async def dismiss_kept(service: Writable, body: Dismiss) -> Change:
-    """Take kept images off the list without teaching them."""
-    review = service.review
+async def dismiss_kept(service: Writable, body: Chosen) -> Chosen:
+    """Take images off the list."""
+    return await _set_dismissed(service, body, time.time())
 
-    def work(_: object) -> edits.Edit:
-        description = f"Dismissed {edits.counted(len(review.find(body.images)))}"
-        review.settle(body.images)
-        return edits.Edit(description, lambda: review.settle(body.images, False))
 
-    return await service.edit(work)
+@router.post("/restore")
+async def restore_kept(service: Writable, body: Chosen) -> Chosen:
+    """Put dismissed images back."""
+    return await _set_dismissed(service, body, None)
 
 
 @router.put("/keeping")
 async def switch_keeping(service: Writable, body: Keeping) -> Keeping:
-    """Switch keeping on, or switch it off and drop every kept image."""
+    """Switch keeping on, or off, which erases the kept images."""
     if body.keeping and not service.review.capacity:
         raise InputError("This server was started with --keep 0, so it keeps no images.")
-    service.review.switch(body.keeping)
+    await service.changes.submit(lambda: service.review.switch(body.keeping))
     return body
 
 
-def _group(frames: list[Frame], suggested: str | None) -> KeptGroup:
-    images = [Kept(id=each.id, time=each.time, prediction=each.prediction) for each in frames]
-    return KeptGroup(kind="unsure" if suggested else "unknown", suggested=suggested, images=images)
+async def _set_dismissed(service: Service, body: Chosen, when: float | None) -> Chosen:
+    def work() -> None:
+        digests = [entry.digest for entry in service.listing.find(body.images)]
+        service.review.file.set_dismissed(digests, when)
+
+    await service.changes.submit(work)
+    return body
 
 
-def _discover(service: Service, frames: list[Frame]) -> list[list[Frame]]:
-    """Labelling one group must not cost a new search, nor shuffle the groups that are left."""
-    if any(frame.group is None for frame in frames):
-        files = [Upload(frame.upload.content, frame.id).open() for frame in frames]
-        groups = service.full().discover(files, unknown_only=False)
-        number = {key: index for index, group in enumerate(groups) for key in group.paths}
-        for frame in frames:
-            frame.group = number.get(frame.id, len(groups))
-    found = defaultdict(list)
-    for frame in frames:
-        found[frame.group].append(frame)
-    return sorted(found.values(), key=len, reverse=True)
+async def _picture(service: Service, id: str, side: int) -> Response:
+    def work() -> bytes:
+        (entry,) = service.listing.find([id])
+        return pictures.of_kept(service, entry, side)
+
+    return JpegResponse(await service.pictures.submit(work))
+
+
+def _kept(service: Service, answered: Answered) -> Kept:
+    entry, found, inbox = answered.entry, answered.prediction, service.inbox
+    name = printable(inbox.name_of(entry) if inbox and inbox.holds(entry) else entry.name)
+    return Kept(
+        id=entry.id,
+        time=datetime.fromtimestamp(entry.time, UTC),
+        kind=answered.kind,
+        prediction=Verdict.of(replace(found, path=name)) if found else None,
+        source=entry.source,
+        name=name,
+        crop=entry.crop,
+    )

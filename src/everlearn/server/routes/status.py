@@ -7,11 +7,13 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import generate_latest
 from pydantic import BaseModel, Field
 
+from everlearn.core.errors import EverlearnError
 from everlearn.core.text import printable
+from everlearn.live.review import UNSURE_BELOW
 from everlearn.server import limits
-from everlearn.server.review import UNSURE_BELOW
-from everlearn.server.schemas import Progress
-from everlearn.server.service import Served
+from everlearn.server.inbox import InboxStatus
+from everlearn.server.schemas import Changed, Progress
+from everlearn.server.service import Served, Service
 
 router = APIRouter(tags=["Server"])
 
@@ -22,6 +24,8 @@ class ReviewStatus(BaseModel):
     latest: str | None = Field(description="The id of the newest one.")
     capacity: int
     unsure_below: float = UNSURE_BELOW
+    revision: str = Field(description="It differs after any change to the queue.")
+    problem: str | None = Field(description="Why images cannot be kept just now.")
 
 
 class Limits(BaseModel):
@@ -39,7 +43,13 @@ class Status(BaseModel):
     needs_token: bool
     progress: Progress | None = Field(description="Of the lesson that is being learned.")
     problem: str | None = Field(description="Why the model's file cannot be read just now.")
+    problem_code: str | None
+    editable: bool
+    inspect: bool
+    undo: Changed | None = Field(description="What `POST /undo` would take back.")
+    redo: Changed | None
     review: ReviewStatus
+    inbox: InboxStatus | None
     limits: Limits
 
 
@@ -52,31 +62,54 @@ async def health() -> dict[str, str]:
 
 @router.get("/info")
 def info(service: Served) -> dict[str, Any]:
-    """Describe the model, as `everlearn info --json` does."""
+    """Describe the model."""
     return service.current().info()
 
 
 @router.get("/status")
 def status(service: Served) -> Status:
     """See whether the model has changed, and how far a long lesson has come."""
-    service.current()
-    review, kept = service.review, service.review.waiting()
+    facts = service.facts()
+    if service.inbox:
+        service.inbox.refill()
+    review, marks = _review_status(service)
+    actions = {change.action: Changed.of(change) for change in facts.changes if change.action}
     return Status(
         model=printable(service.path.name),
-        revision=service.revision,
+        revision=f"{facts.revision}{marks}",
         read_only=service.read_only,
         exported=service.exported,
         needs_token=bool(service.token),
         progress=service.progress,
         problem=service.problem and printable(service.problem),
-        review=ReviewStatus(
-            keeping=review.keeping,
-            images=len(kept),
-            latest=kept[0].id if kept else None,
-            capacity=review.capacity,
-        ),
+        problem_code=service.problem_code,
+        editable=facts.info["editable"],
+        inspect=facts.info.get("inspect", False),
+        undo=actions.get("undo"),
+        redo=actions.get("redo"),
+        review=review,
+        inbox=service.inbox.status() if service.inbox else None,
         limits=Limits(),
     )
+
+
+def _review_status(service: Service) -> tuple[ReviewStatus, str]:
+    """And the revision of the marks, which are in the same file."""
+    review = service.review
+    try:
+        settings, keeping, kept = review.file.settings(), review.keeping, service.listing.waiting()
+        problem = review.problem
+    except (EverlearnError, OSError) as error:
+        settings, keeping, kept, problem = {}, False, [], str(error)
+    status = ReviewStatus(
+        keeping=keeping,
+        images=len(kept),
+        latest=kept[0].id if kept else None,
+        capacity=review.capacity,
+        revision=settings.get("revision", ""),
+        problem=problem and printable(problem),
+    )
+    return status, settings.get("marks", "")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -1,0 +1,152 @@
+"""A pile of unlabelled images: its best ones go to Review in rounds, and the rest can be sorted."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from everlearn import Classifier
+from everlearn.classifier.errors import NoClasses
+from everlearn.classifier.reading import unlabelled
+from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.text import printable
+from everlearn.live.review import Review, digests
+from everlearn.server.errors import Refusal
+from everlearn.server.schemas import Progress
+from everlearn.store.review import Entry
+
+ROUND = 24
+_HELD = 40 * ROUND  # labelled ones, for an undo, and dismissed ones, so as not to offer them again
+
+State = Literal["reading", "ready", "sorting"]
+
+
+class Sorted(BaseModel):
+    folder: str
+    classes: dict[str, int]
+    unknown: int
+
+
+class InboxStatus(BaseModel):
+    name: str
+    state: State
+    progress: Progress | None
+    problem: str | None
+    sorted: Sorted | None
+
+
+class Inbox:
+    """One job runs at a time, on a thread of its own."""
+
+    def __init__(
+        self, folder: Path, classifier: Classifier, review: Review, stopping: threading.Event
+    ) -> None:
+        self._folder, self._classifier = folder.resolve(), classifier
+        self._review, self._stopping = review, stopping
+        self._busy = threading.Lock()
+        self._state: State = "ready"
+        self._progress: Progress | None = None
+        self._problem: str | None = None
+        self._sorted: Sorted | None = None
+        self._is_used_up = False
+
+    def holds(self, entry: Entry) -> bool:
+        return entry.source == "inbox" and Path(entry.name).is_relative_to(self._folder)
+
+    def name_of(self, entry: Entry) -> str:
+        return Path(entry.name).relative_to(self._folder).as_posix()
+
+    def status(self) -> InboxStatus:
+        return InboxStatus(
+            name=printable(self._folder.name),
+            state=self._state,
+            progress=self._progress,
+            problem=self._problem,
+            sorted=self._sorted,
+        )
+
+    def refill(self) -> None:
+        """Start the next round if this one is done."""
+        with suppress(Refusal, EverlearnError):
+            if not self._is_used_up and not any(map(self.holds, self._review.waiting())):
+                self.choose()
+
+    def choose(self) -> None:
+        self._start("reading", self._choose)
+
+    def sort(self) -> None:
+        if not self._classifier.classes:
+            raise NoClasses("Teach the model before sorting by its answers.")
+        self._start("sorting", self._sort)
+
+    def _start(self, state: State, job: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                job()
+            except (EverlearnError, OSError, MemoryError) as error:
+                self._problem = printable(str(error)) or "The server ran out of memory."
+            finally:
+                self._state, self._progress = "ready", None
+                self._busy.release()
+
+        if not self._busy.acquire(blocking=False):
+            raise Refusal(409, "busy", f"The inbox is busy {self._state}.")
+        self._state, self._problem = state, None
+        threading.Thread(target=run, name="inbox").start()
+
+    def _report(self, done: int, total: int) -> None:
+        if self._stopping.is_set():
+            raise EverlearnError("The server is stopping.")
+        self._progress = Progress(done=done, total=total)
+
+    def _choose(self) -> None:
+        self._is_used_up = True  # or a failure would be tried again without end
+        earlier = [entry for entry in self._review.entries() if self.holds(entry)]
+        dismissed = {entry.name for entry in earlier if entry.dismissed}
+        paths = [path for path in self._files() if path not in dismissed]
+        chosen = (
+            self._classifier.suggest(paths, count=ROUND, progress=self._report) if paths else []  # type: ignore[attr-defined]
+        )
+        entries: list[Entry] = []
+        for suggestion in chosen:
+            self._report(len(entries), len(chosen))
+            with suppress(InputError, OSError):  # it has changed since
+                entries.append(self._entry(suggestion.path))
+
+        waiting = [entry for entry in self._review.waiting() if self.holds(entry)]
+        settled = [entry for entry in earlier if entry not in waiting]
+        self._review.file.drop([entry.digest for entry in waiting + settled[:-_HELD]])
+        for entry in entries:
+            self._review.file.add(entry, None)
+        self._is_used_up = not any(map(self.holds, self._review.waiting()))
+
+    def _files(self) -> list[str]:
+        """Review shows files of their own, and no frames of a video or members of an archive."""
+        return [item.name for item in unlabelled(self._folder) if Path(item.name).is_file()]
+
+    def _entry(self, path: str) -> Entry:
+        content, encoding = Path(path).read_bytes(), self._classifier.encoding_id
+        embedding = self._classifier.embed([content]).astype(np.float16).tobytes()
+        return Entry(
+            *digests(content, None), time.time(), "inbox", path, None, 0, 0, encoding, embedding
+        )
+
+    def _sort(self) -> None:
+        """Into a new folder, where no earlier sorting's answers lie."""
+        names = (f"sorted-{n}" if n > 1 else "sorted" for n in itertools.count(1))
+        folders = (self._folder.with_name(f"{self._folder.name}-{name}") for name in names)
+        target = next(folder for folder in folders if not folder.exists())
+        self._sorted, total = None, len(unlabelled(self._folder))
+        counts: Counter[str | None] = Counter()
+        for answer in self._classifier.iter_predict(self._folder, sort_into=target):
+            counts[answer.label] += 1
+            self._report(counts.total(), total)
+        classes = {label: count for label, count in counts.items() if label is not None}
+        self._sorted = Sorted(folder=printable(str(target)), classes=classes, unknown=counts[None])
