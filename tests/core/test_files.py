@@ -1,11 +1,9 @@
-import fcntl
 import os
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import pytest
 
 from everlearn.core import files
@@ -92,18 +90,7 @@ def test_a_lock_excludes_others_although_its_file_comes_and_goes(tmp_path):
     assert (count.read_text(), [*tmp_path.iterdir()]) == ("120", [count])
 
 
-def test_another_users_lock_file_blocks_only_while_it_is_held(tmp_path, monkeypatch):
-    (path := tmp_path / "lock").touch()
-    acquire, waited = filelock.FileLock.acquire, []
-
-    def as_another_user(lock, **options):
-        if path.exists():
-            raise PermissionError(13, "Permission denied")
-        return acquire(lock, **options)
-
-    monkeypatch.setattr(filelock.FileLock, "acquire", as_another_user)
-    monkeypatch.setattr(os, "access", lambda *_: False)
-    with path.open() as theirs:
-        fcntl.flock(theirs, fcntl.LOCK_EX)
-        with locked(path, lambda: waited.append(fcntl.flock(theirs, fcntl.LOCK_UN))):
-            assert len(waited) == 1
+def test_a_lock_file_that_is_kept_is_open_to_other_users(tmp_path):
+    with locked(tmp_path / "lock", keep=True):
+        pass
+    assert (tmp_path / "lock").stat().st_mode & 0o777 == 0o666

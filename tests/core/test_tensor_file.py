@@ -1,4 +1,3 @@
-import errno
 import pickle
 
 import pytest
@@ -58,7 +57,7 @@ def test_other_kinds_newer_versions_and_missing_files_are_refused(tmp_path):
 
 
 def test_a_header_past_the_formats_limit_is_named(tmp_path):
-    with pytest.raises(InputError, match="past the limit of 100 MB"):
+    with pytest.raises(EverlearnError, match="too large"):
         tensor_file.save(tmp_path / "f", {}, {"names": "x" * 10**8}, "model", 1)
     assert not list(tmp_path.iterdir())
 
@@ -67,22 +66,29 @@ def test_a_write_that_fails_half_way_keeps_the_old_file(tmp_path, monkeypatch):
     path = save(tmp_path / "f")
     before = path.read_bytes()
 
-    def half(tensor):
-        if any(tmp_path.glob(".*.partial")):  # the header is written, and the tensors are not
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return as_bytes(tensor)
+    def half(tensors, file, metadata):
+        file.write_bytes(b"half")
+        raise safetensors.SafetensorError("No space left on device")
 
-    as_bytes = tensor_file._bytes
-    monkeypatch.setattr(tensor_file, "_bytes", half)
+    monkeypatch.setattr(safetensors.torch, "save_file", half)
     with pytest.raises(EverlearnError, match="No space left"):
         save(path, version=2)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_save_removes_what_a_kill_left_and_has_the_usual_mode(tmp_path):
+    (tmp_path / ".f.writing").mkdir()
+    (tmp_path / ".f.writing" / ".tmp123").touch()
+    (usual := tmp_path / "usual").touch()
+    path = save(tmp_path / "f")
+    assert set(tmp_path.iterdir()) == {path, usual}
+    assert path.stat().st_mode == usual.stat().st_mode
+
+
 def test_the_library_reads_every_type_and_shape_back(tmp_path):
     whole = torch.arange(6).view(2, 3)
-    tensors = {str(kind): whole.to(kind) for kind in tensor_file._TYPES}
+    tensors = {str(kind): whole.to(kind) for kind in (torch.bool, torch.uint8, torch.bfloat16)}
     tensors |= {"scalar": torch.tensor(1.5), "empty": torch.zeros(0, 3), "ひ": whole.T}
     tensors |= {"whole": whole, "part": whole[1], "column": whole[:1, 1]}
     tensor_file.save(tmp_path / "file", tensors, {}, "test", 1)

@@ -1,46 +1,28 @@
 """One safetensors file: named tensors, and JSON metadata with a kind and a format version."""
 
 import json
+import shutil
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor
 
-from everlearn.core.errors import InputError
+from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import replacing
 from everlearn.core.versions import require_version
 
 _KEY = "everlearn"
-_LARGEST_HEADER = 100_000_000  # safetensors reads no larger one
-_TYPES = {
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.int64: "I64",
-    torch.int32: "I32",
-    torch.int16: "I16",
-    torch.int8: "I8",
-    torch.uint64: "U64",
-    torch.uint32: "U32",
-    torch.uint16: "U16",
-    torch.uint8: "U8",
-    torch.float8_e4m3fn: "F8_E4M3",
-    torch.float8_e5m2: "F8_E5M2",
-    torch.complex64: "C64",
-    torch.bool: "BOOL",
-}
 
 
 def save(
     path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any], kind: str, version: int
 ) -> int:
     """Replace `path` atomically, and return its checksum."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain = _separate(tensors)
     # Through JSON once, so that the checksum is of what a reader will get back.
     stamped = json.loads(json.dumps({**metadata, "kind": kind, "format_version": version}))
     checksum = _checksum(plain, stamped)
@@ -48,27 +30,32 @@ def save(
     return checksum
 
 
-def _write(path: Path, tensors: Mapping[str, Tensor], metadata: str) -> None:
-    """safetensors' own writers either copy all tensors twice, or use a scratch file of their own,
-    which a kill would leave behind with private images in it.
-    """
-    entries: dict[str, Any] = {"__metadata__": {_KEY: metadata}}
-    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # aligned
-    end = 0
-    for name in names:
-        tensor, start, end = tensors[name], end, end + tensors[name].nbytes
-        entries[name] = {
-            "dtype": _TYPES[tensor.dtype],
-            "shape": tensor.shape,
-            "data_offsets": (start, end),
-        }
-    header = json.dumps(entries, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    if len(header) > _LARGEST_HEADER:
-        raise InputError(f"Cannot write {path}: its header would be past the limit of 100 MB.")
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.writelines(_bytes(tensors[name]) for name in names)
+def _separate(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """On the CPU, and each in memory of its own, as safetensors requires. Few need a copy."""
+    plain, storages = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu()
+        storage = tensor.untyped_storage().data_ptr()
+        if storage in storages or not tensor.is_contiguous() or tensor.numel() <= 1:
+            tensor = tensor.clone(memory_format=torch.contiguous_format)
+        storages.add(storage)
+        plain[name] = tensor
+    return plain
+
+
+def _write(path: Path, tensors: dict[str, Tensor], metadata: str) -> None:
+    # safetensors has a scratch file of its own. In here, the next save removes what a kill leaves.
+    folder = path.with_name(f".{path.name}.writing")
+    try:
+        with replacing(path) as scratch:
+            folder.mkdir(exist_ok=True)
+            safetensors.torch.save_file(tensors, folder / "file", {_KEY: metadata})
+            shutil.copymode(scratch, folder / "file")
+            shutil.move(folder / "file", scratch)
+    except safetensors.SafetensorError as error:
+        raise EverlearnError(f"Cannot write {path}: {error}.") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _bytes(tensor: Tensor) -> memoryview:

@@ -65,7 +65,7 @@ class RunFolder:
         def refuse() -> None:
             raise InputError(f"Another process is running in {self.path}.")
 
-        with locked(self.path / ".lock", refuse):
+        with locked(self.path / ".lock", refuse, keep=True):
             for file in (self.results_file, self.spec_file, self.checkpoint_file):
                 remove_leftovers(file)
             remove_leftovers(self.path / FROZEN_FILE)

@@ -1,11 +1,11 @@
 """Presets and users' TOML files. Both have one format, and either may extend a preset."""
 
-import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import tomli  # unlike tomllib, it refuses a key so long that reading it would take minutes
 
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.folders import user_path
@@ -17,8 +17,6 @@ from everlearn.methods.registry import get_method
 PRESETS = Path(__file__).with_name("presets")
 _LARGEST_FILE = 1 << 20
 _IN_EVERY_STORED_SPEC = {"data.holdout", "scenario.blur", "model.ccm", "run.checkpoint_seconds"}
-_DEEPEST = 20
-_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 @dataclass(frozen=True)
@@ -97,25 +95,6 @@ def _table(document: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
     return table
 
 
-def _parse(text: str) -> dict[str, Any]:
-    """Raises `ValueError` for what is not TOML, or is nested past the limit."""
-    too_deep = ValueError(f"it is nested more than {_DEEPEST} levels deep")
-    # The parser's time and memory grow with the square of a dotted key's length.
-    if _LONG_KEY.search(text):
-        raise too_deep
-    try:
-        document = tomllib.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    level: list[Any] = [document]
-    for _ in range(_DEEPEST + 1):
-        inner = (one.values() if isinstance(one, dict) else one for one in level)
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
-    if level:
-        raise too_deep
-    return document
-
-
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
@@ -125,7 +104,11 @@ def _read(path: Path) -> dict[str, Any]:
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path} is larger than 1 MB, so it is not a settings file.")
     try:
-        return _parse(content.decode("utf-8-sig"))
+        document = tomli.loads(content.decode("utf-8-sig"))
+        flatten(document)
+        return document
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a settings file.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except ValueError as error:
