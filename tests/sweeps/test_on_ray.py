@@ -110,6 +110,17 @@ def test_the_cluster_has_two_nodes_and_listens_only_on_loopback(cluster):
     assert not ray.is_initialized()
 
 
+def test_under_uv_run_the_working_folder_is_not_uploaded(cluster, tmp_path, monkeypatch):
+    import ray
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
+    hook = "ray._private.runtime_env.uv_runtime_env_hook"
+    monkeypatch.setattr(f"{hook}._get_uv_run_cmdline", lambda: ["uv", "run", "everlearn"])
+    with RayExecutor(cluster[0]):
+        assert "working_dir" not in ray.get_runtime_context().runtime_env
+
+
 @pytest.mark.parametrize("address", ["closed", "local", "", f"{LOOPBACK}:port"])
 def test_a_wrong_address_is_refused_without_starting_a_cluster(address, monkeypatch):
     ray = keep_ray_local(monkeypatch)

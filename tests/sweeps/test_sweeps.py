@@ -66,7 +66,7 @@ def test_a_failed_run_stops_no_other_and_is_tried_again(tmp_path, worker, capsys
     assert worker.done[2:] == ["finetune-lr=1e+30-seed0"]
 
 
-def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker, caplog):
+def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path):
     file = sweep_file(
         tmp_path,
         'methods = ["finetune"]\nseeds = [5]\nchoose.method.lr = [0.01, 1e30, 0.1]\n'
@@ -88,7 +88,43 @@ def test_the_best_on_validation_data_is_the_only_one_tested(tmp_path, worker, ca
             run["results"]["metrics"]["acc"] = score
             (done.folder / run["folder"] / "results.json").write_text(json.dumps(run["results"]))
         assert everlearn.sweep(file).runs[3]["results"]["spec"]["method"]["lr"] == winner
-    assert "finetune lr=0.1 was tested before" in caplog.text
+    tested = [row for row in everlearn.report(done.folder) if row["evaluated_on"] == "test"]
+    assert [row["label"] for row in tested] == ["finetune lr=0.01"]
+
+
+def test_a_search_warns_of_an_edge_and_is_widened_in_place(tmp_path, worker, caplog):
+    file = sweep_file(
+        tmp_path, "rows.mine = { method.name = 'finetune', choose.method.lr = [0.1, 0.2] }"
+    )
+
+    def sweep(scores, **settings):
+        """With made-up scores, which the trials get after they have run."""
+        done = everlearn.sweep(file, settings=settings)
+        for run in done.runs[:-1]:
+            run["results"]["metrics"]["acc"] = scores[run["chosen"]["method.lr"]]
+            (done.folder / run["folder"] / "results.json").write_text(json.dumps(run["results"]))
+        caplog.clear()
+        return everlearn.sweep(file)
+
+    assert sweep({0.1: 50, 0.2: 60}).runs[-1]["label"] == "mine lr=0.2"
+    assert "highest method.lr" in caplog.text
+    done = sweep({0.1: 50, 0.2: 60, 0.3: 70, 0.4: 65}, **{"sweep.choose.method.lr": [0.3, 0.4]})
+    assert done.runs[-1]["label"] == "mine lr=0.3" and not caplog.records
+    assert len(worker.done) == 7  # four trials, and each of the three winners
+    tested = [row for row in everlearn.report(done.folder) if row["evaluated_on"] == "test"]
+    assert [row["label"] for row in tested] == ["mine lr=0.3"]
+    assert everlearn.report(done.folder / "mine-lr=0.2-seed0")[0]["label"] == "mine lr=0.2"
+
+
+def test_a_callback_runs_in_this_process_and_knows_its_run(tmp_path, worker):
+    events = []
+    file = sweep_file(tmp_path, 'methods = ["finetune"]\nseeds = 2')
+    done = everlearn.sweep(file, callback=events.append)
+    assert not worker.done and [event.kind for event in events].count("step") == 8
+    scores = {(one.folder.name, one.settings["run.seed"]): one.accuracy for one in events}
+    assert scores == {
+        (run["folder"], run["seed"]): run["results"]["accuracy_matrix"][-1] for run in done.runs
+    }
 
 
 def test_ctrl_c_says_how_to_go_on(tmp_path, worker, capsys):
@@ -150,10 +186,15 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, argum
     assert list(tmp_path.iterdir()) == [file]
 
 
-def test_two_sweeps_cannot_share_a_folder(tmp_path):
-    file = sweep_file(tmp_path, 'methods = ["er"]')
-    with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another sweep"):
-        everlearn.sweep(file, out=tmp_path)
+def test_a_sweep_waits_for_a_claimed_run_and_shares_its_failure(tmp_path, worker, monkeypatch):
+    file, theirs = sweep_file(tmp_path, 'methods = ["er", "finetune"]'), Path("out/er-seed0")
+    with FileLock(theirs / ".claim"):
+        monkeypatch.setattr(
+            sweep_module.time, "sleep", lambda _: (theirs / "error.txt").write_text("No luck.\n")
+        )
+        done = everlearn.sweep(file, out="out")
+    assert worker.done == ["finetune-seed0"]
+    assert [run["error"] for run in done.runs] == ["No luck.", None]
 
 
 def test_a_dry_run_writes_nothing_and_needs_no_download(tmp_path, worker, capsys, monkeypatch):
@@ -175,6 +216,16 @@ def test_the_estimate_is_near_what_the_run_then_counts(tmp_path, method):
     (done,) = everlearn.sweep(file, settings=settings).runs
     assert planned["status"] == "new"
     assert planned["estimated_flops"] == pytest.approx(done["results"]["cost"]["train_flops"], 0.15)
+
+
+def test_the_estimate_does_not_charge_every_batch_for_a_new_class(tmp_path):
+    file = sweep_file(tmp_path, 'methods = ["mufan"]')
+    settings = {"data.classes": 10, "data.train_per_class": 40, "model.encoder": "none"}
+    settings |= {"scenario.tasks": 5, "scenario.name": "task-free", "method.classes_per_task": 2}
+    settings |= {"method.replay_size": 10, "method.updates": 1}
+    (planned,) = everlearn.sweep(file, settings=settings, dry_run=True).runs
+    (done,) = everlearn.sweep(file, settings=settings).runs
+    assert planned["estimated_flops"] == pytest.approx(done["results"]["cost"]["train_flops"], 0.07)
 
 
 @pytest.mark.parametrize(("method", "backbone"), [("er", "test_resnet"), ("l2p", "test_vit")])

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from everlearn.core.errors import InputError
 from everlearn.core.text import printable
 
 _OUT = "Also write a page (.html), tables (.md, .csv, .tex) or plots (.pdf, .svg)."
@@ -15,17 +16,42 @@ def report(
         str | None, Option(metavar="METHOD", help="Add paired differences from this method or row.")
     ] = None,
     per_seed: Annotated[bool, Option("--per-seed", help="Also list each seed's run.")] = False,
+    columns: Annotated[
+        list[str] | None, Option(metavar="KEYS", help="Only these columns, such as acc,fm.")
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        Option("--name", metavar="OLD=NEW", help="Show a row or a data set under another name."),
+    ] = None,
+    side_by_side: Annotated[
+        bool, Option("--side-by-side", help="One table, with the data sets side by side.")
+    ] = False,
 ) -> None:
     """Compare finished runs: mean ± standard deviation over seeds, with cost and plots."""
     from everlearn.reports.report import check_output, read_comparison, write_report
     from everlearn.reports.summary import print_comparison
 
     if out is not None:
-        check_output(out)
-    comparison = read_comparison(folders, against=against, per_seed=per_seed)
+        check_output(out, side_by_side)
+    comparison = read_comparison(
+        folders,
+        against=against,
+        per_seed=per_seed,
+        columns=",".join(columns or ()),
+        names=dict(map(_renaming, names or ())),
+        side_by_side=side_by_side,
+    )
     written = [] if out is None else write_report(comparison, out)
     print_comparison(comparison)
     if written:
         print()
     for path in written:
         print("Wrote", printable(str(path)))
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    """The last `=` divides it, because a row's label may hold some."""
+    old, _, new = (part.strip() for part in text.rpartition("="))
+    if not old or not new:
+        raise InputError(f"--name needs OLD=NEW, such as derpp=DER++, not {text!r}.")
+    return old, new

@@ -1,7 +1,7 @@
 """What every executor promises."""
 
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -28,9 +28,22 @@ LOST = Failure(f"Its worker died {ATTEMPTS} times. It may have run out of memory
 
 class Executor(Protocol):
     def map(
-        self, function: Callable[[Job], Result], jobs: Sequence[Job]
+        self, function: Callable[[Job], Result], jobs: Iterable[Job]
     ) -> Iterator[tuple[int, Result | Failure]]:
-        """Each job's number and outcome, in the order that they finish."""
+        """Each job's number and outcome, in the order that they finish.
+
+        A job is taken from `jobs` only when there is room for it.
+        """
+
+
+class InlineExecutor:
+    """One job after another, in this process."""
+
+    def map(
+        self, function: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[tuple[int, Result | Failure]]:
+        for number, job in enumerate(jobs):
+            yield number, attempt(function, job)
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -4,8 +4,9 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -61,7 +62,7 @@ class RayExecutor:
         return max(1, int(min(by_cpu, resources["GPU"]) if self._gpus() else by_cpu))
 
     def map(
-        self, function: Callable[[Job], Result], jobs: Sequence[Job]
+        self, function: Callable[[Job], Result], jobs: Iterable[Job]
     ) -> Iterator[tuple[int, Result | Failure]]:
         self._require_room()
         # A process that has used one GPU cannot move to another, so each such job gets a new one.
@@ -70,11 +71,15 @@ class RayExecutor:
             num_cpus=self._threads, num_gpus=gpus, max_retries=ATTEMPTS - 1, max_calls=gpus
         )(_run)
         shared = self._ray.put(function)  # once for all jobs, since it may hold a network
-        for number, job in enumerate(jobs):
-            self._pending[task.remote(shared, job, self._threads, Path.cwd())] = number
-        while self._pending:
-            (done,), _ = self._ray.wait(list(self._pending))
-            yield self._pending.pop(done), self._outcome(done)
+        numbered = enumerate(jobs)
+        while True:
+            # Twice what can run, so that an autoscaler sees the demand.
+            for number, job in islice(numbered, max(0, 2 * self.slots - len(self._pending))):
+                self._pending[task.remote(shared, job, self._threads, Path.cwd())] = number
+            if not self._pending:
+                return
+            for done in self._ray.wait(list(self._pending), timeout=10)[0]:
+                yield self._pending.pop(done), self._outcome(done)
 
     def _outcome(self, reference: Any) -> Any:
         errors = self._ray.exceptions
@@ -100,6 +105,10 @@ class RayExecutor:
     def _connect(self) -> None:
         if self._address != "auto":
             _require_listener(self._address)
+        # Under `uv run`, Ray would upload the working folder, images and all. It reads the
+        # variable of this name on import, which the caller may have done long ago.
+        constants: Any = sys.modules["ray._private.ray_constants"]
+        constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
         try:
             self._ray.init(address=self._address, logging_level=logging.ERROR, log_to_driver=False)
         except ConnectionError as error:  # also for a missing or wrong token

@@ -1,7 +1,7 @@
 """Jobs in worker processes on this machine.
 
-The standard library's pools do not serve: one dead worker breaks them whole, their workers outlive
-a killed driver, and they run a calling script again unless it guards its main block.
+The standard library's pools and loky's do not serve: one dead worker breaks a pool whole, and the
+workers outlive a killed driver.
 """
 
 import os
@@ -9,10 +9,9 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from queue import LifoQueue
 from typing import Any, Self
 
 import cloudpickle
@@ -25,9 +24,6 @@ class LocalExecutor:
 
     def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
         self._workers = [_Worker(environment) for environment in environments]
-        self._idle: LifoQueue[_Worker] = LifoQueue()  # last in, so that a started one is reused
-        for worker in reversed(self._workers):
-            self._idle.put(worker)
         self._threads = ThreadPoolExecutor(len(self._workers))
 
     def __enter__(self) -> Self:
@@ -42,26 +38,21 @@ class LocalExecutor:
             worker.reap()
 
     def map(
-        self, function: Callable[[Job], Result], jobs: Sequence[Job]
+        self, function: Callable[[Job], Result], jobs: Iterable[Job]
     ) -> Iterator[tuple[int, Result | Failure]]:
-        numbers = {
-            self._threads.submit(self._run, cloudpickle.dumps((function, job))): number
-            for number, job in enumerate(jobs)
-        }
-        for future in as_completed(numbers):
-            yield numbers.pop(future), future.result()
-
-    def _run(self, job: bytes) -> Any:
-        worker = self._idle.get()
-        try:
-            for _ in range(ATTEMPTS):
-                try:
-                    return worker.do(job)
-                except (EOFError, OSError, pickle.UnpicklingError):  # a dead pipe, on any system
-                    worker.reap()
-            return LOST
-        finally:
-            self._idle.put(worker)
+        numbered = enumerate(jobs)
+        idle = self._workers[::-1]  # a stack, so that a started worker is reused
+        running: dict[Future[Any], tuple[int, _Worker]] = {}
+        while True:
+            while idle and (pair := next(numbered, None)):
+                worker, job = idle.pop(), cloudpickle.dumps((function, pair[1]))
+                running[self._threads.submit(worker.do_with_retries, job)] = pair[0], worker
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                number, worker = running.pop(future)
+                idle.append(worker)
+                yield number, future.result()
 
 
 class _Worker:
@@ -73,6 +64,14 @@ class _Worker:
         self._process: Any = None
         self._dismissed = False
         self._lock = threading.Lock()
+
+    def do_with_retries(self, job: bytes) -> Any:
+        for _ in range(ATTEMPTS):
+            try:
+                return self.do(job)
+            except (EOFError, OSError, pickle.UnpicklingError):  # a dead pipe, on any system
+                self.reap()
+        return LOST
 
     def do(self, job: bytes) -> Any:
         with self._lock:

@@ -1,6 +1,7 @@
 """A local worker process: pickled jobs come in on standard input, and outcomes go back out."""
 
 import _thread
+import gc
 import os
 import pickle
 import signal
@@ -35,6 +36,8 @@ def _run(pickled: bytes, dismissed: threading.Event) -> Any:
     function, job = pickle.loads(pickled)  # the first job's imports take seconds
     if dismissed.is_set():
         raise SystemExit
+    gc.collect()
+    gc.freeze()  # what is left is PyTorch's modules, which take 0.1 s to search each time
     return function(job)
 
 

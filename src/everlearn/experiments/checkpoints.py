@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from everlearn.core import tensor_file
 from everlearn.core.errors import InputError
+from everlearn.core.versions import NewerFormatError
 from everlearn.experiments.migrations import upgrade_checkpoint
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -64,7 +65,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
                 raise InputError(f"The {FROZEN_FILE} beside {path} is that of another run.")
             state |= {key: frozen[key] for key in wanted}
     except InputError as error:
-        if not path.exists() or "Upgrade" in str(error):
+        if not path.exists() or isinstance(error, NewerFormatError):
             raise
         what = path.name if FROZEN_FILE in str(error) else "it"
         raise InputError(f"{error} Restore it, or delete {what} to start the run again.") from None

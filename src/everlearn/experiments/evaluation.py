@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.core.batch import Batch
 from everlearn.experiments.metrics import Scores
 from everlearn.learner.base import Learner
 from everlearn.streams.tasks import Tasks
@@ -57,6 +58,20 @@ class Evaluator:
                 shown += test.labels(rows).bincount(minlength=classes)
         by_class = [_percent(*counts) for counts in zip(right, shown, strict=True)]
         return Accuracies(by_task, within_task, by_class, _percent(right.sum(), shown.sum()))
+
+    def count_right(self, batch: Batch) -> int:
+        """Of a batch that is yet to be learned. An image of a class with no output is wrong."""
+        layout = self.learner.layout
+        known = batch[batch.labels < layout.classes]
+        labels = known.labels.cpu()
+        heads = torch.zeros_like(labels)
+        if self.learner.multi_head:  # in a blurry stream, the images belong to several
+            heads = torch.tensor(layout.task_of_class(), dtype=torch.int64)[labels]
+        right = 0
+        for head in heads.unique().tolist():
+            answers = self.logits(known.images[heads == head], head).argmax(1)
+            right += int((answers == labels[heads == head]).sum())
+        return right
 
     @torch.no_grad()
     def inspections(self, label: int, limit: int | None = None) -> dict[str, Tensor]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from everlearn.core.batch import Batch
 from everlearn.experiments.metrics import Scores
@@ -17,6 +18,10 @@ class Event:
     """Batches that have arrived so far."""
     images: int
     task: int
+    folder: Path
+    """The run's folder, which tells a sweep's runs apart."""
+    settings: dict[str, Any]
+    """The run's dotted settings."""
     batch: Batch | None = None
     """The step's batch."""
     losses: dict[str, float] = field(default_factory=dict)

@@ -4,6 +4,7 @@
 EXECUTION_KEYS = (
     "run.device",
     "run.engine",
+    "run.deterministic",
     "run.threads",
     "run.checkpoint_seconds",
     "run.tensorboard",

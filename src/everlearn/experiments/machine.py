@@ -35,9 +35,28 @@ def computing(config: RunConfig, device: torch.device) -> Iterator[None]:
         if config.threads is not None:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(config.threads)
-        stack.enter_context(exact_arithmetic(device))
+        stack.enter_context(arithmetic(config, device))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
+        yield
+
+
+@contextmanager
+def arithmetic(config: RunConfig, device: torch.device) -> Iterator[None]:
+    """CUDA's repeatable kernels, or else TF32 and whichever kernels prove fastest."""
+    with ExitStack() as stack:
+        if config.deterministic:
+            stack.enter_context(exact_arithmetic(device))
+        elif device.type == "cuda":
+            cudnn: Any = torch.backends.cudnn
+            for owner, name, value in (
+                (cudnn.conv, "fp32_precision", "tf32"),
+                (torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+                (cudnn, "benchmark", True),
+                (cudnn, "deterministic", False),
+            ):
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
         yield
 
 

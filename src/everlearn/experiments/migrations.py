@@ -4,6 +4,7 @@ A run stores every one of its settings, so a changed default needs nothing here.
 is added, renamed or removed does, and so does a renamed method. This module imports no torch.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,7 +55,7 @@ _ADDED: dict[int, dict[str, Any]] = {
         },
         "budget": {"images": None, "flops_per_image": None},
     },
-    3: {},
+    3: {"run": {"test_then_train": False}},
 }
 # The same for each method's own settings, under the name that it has in that version.
 _ADDED_TO_METHODS: dict[int, dict[str, dict[str, Any]]] = {
@@ -104,6 +105,16 @@ def upgrade_checkpoint(notes: Mapping[str, Any], where: object) -> dict[str, Any
     # Version 1 took the fingerprint of a whole source, even if the run used a part of it.
     upgraded["fingerprints_whole_source"] = upgraded["settings_version"] == 1
     return upgraded
+
+
+def upgrade_index(index: Mapping[str, Any]) -> dict[str, Any]:
+    """For `sweep.json`. Until version 2, only its labels told which runs a search had chosen."""
+    version, runs = index.get("settings_version", 1), [dict(run) for run in index["runs"]]
+    tried = {run["label"] for run in runs if run["folder"].startswith("validation/")}
+    for run in runs:
+        if run["label"] in tried and run.get("search") is None:
+            run["search"] = re.sub(r"( [\w.]+=\S+)+$", "", run["label"])
+    return {**index, "settings_version": version, "runs": runs}
 
 
 def upgrade_label(label: str, method: str) -> str:

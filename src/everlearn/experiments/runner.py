@@ -147,6 +147,8 @@ def _results(training: Training) -> Results:
     position, count = training.position, tasks.layout.tasks
     first = 1 if spec.scenario.pretrain_epochs else 0
     scores = metrics.summarise_run(position.curve, count, first, spec.scenario.name == "si-blurry")
+    tested = position.tested_images
+    scores["test_then_train_acc"] = 100 * position.tested_right / tested if tested else None
     if tasks.shares_test:  # no task has a score of its own
         scores["la"] = None
     if spec.budget.flops_per_image and not position.train_flops:

@@ -31,12 +31,16 @@ class RunConfig(Settings):
     """Seed of the initial weights, the order of the stream and every draw in training."""
     evaluate_every: PositiveInt | None = None
     """Also evaluate every this many images, for anytime and worst-case accuracy."""
+    test_then_train: bool = False
+    """Predict each batch before learning it, for test-then-train accuracy."""
     device: str = "auto"
     """`auto` takes CUDA or MPS where present. Or `cpu`, `cuda`, `cuda:1`, `mps`."""
     engine: Engine = "auto"
     """`plain` is ordinary PyTorch; `auto` gives the same numbers, to rounding, sooner."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` trains under autocast. It needs CUDA."""
+    deterministic: bool = True
+    """If false, CUDA may use TF32 and its fastest kernels, and a run no longer repeats exactly."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads. Unset: PyTorch's choice. Results are bit-identical only at equal counts."""
     checkpoint_seconds: NonNegativeFloat = 60.0

@@ -15,6 +15,7 @@ from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.layout import Layout
 from everlearn.core.log import note, warn
 from everlearn.core.progress import progress_bar
+from everlearn.core.settings import flatten
 from everlearn.experiments import machine
 from everlearn.experiments.embeddings import record_embeddings
 from everlearn.experiments.evaluation import Evaluator
@@ -53,6 +54,9 @@ class Position:
     flops_owed: float = 0.0
     """How far training is behind the stream, under a compute budget."""
     class_accuracy: Scores | None = None
+    tested_images: int = 0
+    """Those of the stream that were predicted before they were learned."""
+    tested_right: int = 0
 
 
 class Training:
@@ -65,7 +69,7 @@ class Training:
         quiet: bool,
         callback: Callback | None = None,
     ) -> None:
-        self.callback = callback
+        self.callback, self.settings = callback, flatten(folder.spec.to_dict())
         self.folder, self.spec, self.tasks = folder, folder.spec, tasks
         self.fingerprint, self.device, self.quiet = fingerprint, device, quiet
         shuffle_tasks = self.spec.learner.shuffles_tasks
@@ -132,6 +136,9 @@ class Training:
     def _learn(self, step: Step) -> None:
         position = self.position
         batch = step.batch.to(self.device)
+        if self.spec.run.test_then_train and batch.phase == "online" and not batch.epoch:
+            position.tested_right += self.evaluator.count_right(batch)
+            position.tested_images += len(batch)
         values = self._train(step, batch)
         self.last_trained = batch if values else None
         position.step += 1
@@ -171,7 +178,8 @@ class Training:
         if timed:
             spent = position.train_flops - flops_before
             position.flops_owed = max(0.0, position.flops_owed + spent - allowance)
-            position.skipped_images += skips * len(batch)
+            if skips:
+                position.skipped_images += len(batch)
         position.stored_images = max(position.stored_images, learner.stored_images())
         if budget.images is not None and position.stored_images > budget.images:
             raise InputError(
@@ -219,12 +227,11 @@ class Training:
     def _tell(self, kind: Literal["step", "evaluation"], task: int, **details: Any) -> None:
         if self.callback is None:
             return
-        position = self.position
+        step, images = self.position.step, self.position.images
+        details |= {"folder": self.folder.path, "settings": self.settings}
         try:
             with evaluating(self.learner):  # so that a probe moves no running statistics
-                self.callback(
-                    Event(kind, self.learner, position.step, position.images, task, **details)
-                )
+                self.callback(Event(kind, self.learner, step, images, task, **details))
         except BaseException:
             self._save()  # a callback may raise to stop the run
             raise

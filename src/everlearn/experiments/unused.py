@@ -51,6 +51,8 @@ def unsuited_settings(spec: Spec, class_names: list[str]) -> list[str]:
     method, warnings = spec.method.model_dump(), []
     if spec.data.flip and method.get("augment") and set(class_names) == set("0123456789"):
         warnings.append("Replayed images are mirrored. If they show digits, set data.flip=false.")
+    if spec.budget.images == 0 and method.keys() & {"memory_size", "memory_per_task"}:
+        warnings.append(f"With budget.images=0, {spec.learner.name} has nothing to replay.")
     per_task = method.get("classes_per_task", 0)
     relates = per_task and method.get("relation_weight") and spec.scenario.reveals == "task-free"
     if relates and len(class_names) <= 2 * per_task:

@@ -47,6 +47,8 @@ class Row:
     published: dict[str, Stat] = field(default_factory=dict)
     source: str | None = None
     departures: list[str] = field(default_factory=list)
+    plain_name: str = ""
+    """The name without the values that a search chose."""
 
     @property
     def encoder(self) -> str | None:
@@ -70,6 +72,10 @@ class Protocol:
     baseline: Row | None = None
     """The row that the others are compared against."""
     per_seed: bool = False
+    columns: tuple[str, ...] = ()
+    """The keys of the columns that the reader chose, if any."""
+    advises: bool = True
+    """Whether notes may tell the reader what to set."""
 
     @property
     def runs(self) -> list[Run]:
@@ -101,6 +107,7 @@ class Comparison:
     protocols: list[Protocol]
     sweeps: list[SweepIndex]
     warnings: list[str]
+    side_by_side: bool = False
 
     @property
     def title(self) -> str:
@@ -204,6 +211,7 @@ def _rows(seeds: list[Run], alike: list[Run], found: Found) -> list[Row]:
         label = re.sub(r" (class|domain)_order=\[.*?\]", "", entry.label)  # those are pooled
         label = upgrade_label(label, seeds[0].method)
         row = Row(label, settings, seeds, published=published, source=source)
+        row.plain_name = upgrade_label(entry.search or label, seeds[0].method)
         row = rows.setdefault((label, source), row)
         row.departures = list(dict.fromkeys([*row.departures, *entry.departures]))
     return list(rows.values()) or [Row(seeds[0].method, settings, seeds)]
@@ -212,6 +220,8 @@ def _rows(seeds: list[Run], alike: list[Run], found: Found) -> list[Row]:
 def _name_and_rank(rows: list[Row]) -> None:
     names = _told_apart([row.name for row in rows], [row.settings for row in rows])
     for row, name in zip(rows, names, strict=True):
+        if name != row.name or not row.plain_name:
+            row.plain_name = name
         row.name = name
     rows.sort(key=lambda row: -acc.mean if (acc := row.stat("acc")) else float("inf"))
     for rank, row in enumerate(rows, 1):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from everlearn.core.text import printable
 from everlearn.reports.comparison import Comparison, Protocol
+from everlearn.reports.publication import side_by_side
 from everlearn.reports.tables import Table, departures, describe, protocol_tables
 
 # An underscore inside a word is plain text, and so are these marks unless they begin a line.
@@ -16,8 +17,12 @@ def to_markdown(comparison: Comparison) -> str:
     blocks = [f"# {escape(comparison.title)}"]
     blocks += [escape(sweep.description) for sweep in comparison.sweeps if sweep.description]
     blocks += [f"> {escape(warning)}" for warning in comparison.warnings]
-    for protocol in comparison.protocols:
-        blocks += _protocol(protocol)
+    if comparison.side_by_side:
+        table = side_by_side(comparison)
+        blocks += [f"## {escape(table.title)}", _table(table), *map(escape, table.notes)]
+    else:
+        for protocol in comparison.protocols:
+            blocks += _protocol(protocol)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -39,7 +44,7 @@ def _protocol(protocol: Protocol) -> Iterator[str]:
         yield "### Departures from the published settings"
         yield "\n".join(f"- {escape(sentence)}" for sentence in sentences)
     for seed, tasks in protocol.class_orders().items():
-        yield f"### Tasks{', ' * bool(seed)}{escape(seed.lower())}"
+        yield f"### Tasks, {escape(seed.lower())}" if seed else "### Tasks"
         yield "\n".join(f"{at}. {escape(', '.join(names))}" for at, names in enumerate(tasks, 1))
 
 
@@ -47,7 +52,8 @@ def _table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    lines = [line(table.header), line(["---"] + ["---:"] * (len(table.columns) - 1))]
+    header = [escape(title) for title in table.header]
+    lines = [line(header), line(["---"] + ["---:"] * (len(table.columns) - 1))]
     for _, (name, *numbers) in table.rows:
         texts = [f"**{cell.text}**" if cell.best else cell.text for cell in numbers]
         lines.append(line([escape(name.text), *texts]))

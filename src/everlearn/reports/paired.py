@@ -21,6 +21,7 @@ def choose_baseline(comparison: Comparison, name: str) -> None:
     """In each protocol, the row with this label, or else the one row of this method."""
     for protocol in comparison.protocols:
         labelled = [row for row in protocol.rows if row.name == name]
+        labelled = labelled or [row for row in protocol.rows if row.plain_name == name]
         rows = labelled or [row for row in protocol.rows if row.runs[0].method == name]
         if len({id(row.runs) for row in rows}) == 1:
             protocol.baseline = rows[0]

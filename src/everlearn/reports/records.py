@@ -13,7 +13,14 @@ from everlearn.reports.paired import PAIRED, difference
 from everlearn.reports.tables import COLUMNS, PUBLISHED_ONLY
 
 # Later columns go last, so that a reader who counts columns still finds the earlier ones.
-_LATER = ("avg_acc", "overall_acc", "stored_images", "trainable_parameters", "skipped_images")
+_LATER = (
+    "avg_acc",
+    "overall_acc",
+    "stored_images",
+    "trainable_parameters",
+    "skipped_images",
+    "test_then_train_acc",
+)
 _MEASURES = (
     *(key for key in COLUMNS if key not in _LATER),
     "train_cpu_seconds",
@@ -39,6 +46,11 @@ def records(comparison: Comparison) -> list[dict[str, Any]]:
 
 def to_csv(comparison: Comparison) -> str:
     rows = records(comparison)
+    if keys := comparison.protocols[0].columns:
+        wanted = ["protocol", "evaluated_on", "label", "seed"]
+        wanted += [name for key in keys for name in (key, f"{key}_std")]
+        wanted += [name for name in rows[0] if name == "against" or "_diff" in name]
+        rows = [{name: row[name] for name in wanted if name in row} for row in rows]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(rows[0])

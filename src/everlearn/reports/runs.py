@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from everlearn.core.errors import InputError
 from everlearn.core.settings import flatten
+from everlearn.experiments.migrations import upgrade_index
 from everlearn.experiments.results import SWEEP_VERSION, Results, read_results, read_versioned
 
 ORDER_KEYS = ("scenario.class_order", "scenario.domain_order")
@@ -128,6 +129,8 @@ class SweepEntry(_Stored):
     label: str
     published: dict[str, tuple[Number, Number | None] | None] | None = None
     departures: list[str] = []
+    search: str | None = None
+    superseded: bool = False
 
 
 class SweepIndex(_Stored):
@@ -163,6 +166,7 @@ def find_runs(paths: Sequence[Path]) -> Found:
                     raise
                 found.warnings.append(f"Left out: {error}")
     _read_sweeps(found)
+    _leave_out_superseded(found)
     roots = [path.resolve() for path in paths]
     planned = {folder for folder in found.entries if any(map(folder.is_relative_to, roots))}
     found.warnings += _unfinished(started | planned)
@@ -171,6 +175,20 @@ def find_runs(paths: Sequence[Path]) -> Found:
         reason = found.warnings[0] if found.warnings else "A finished run has a results.json."
         raise InputError(f"There is no finished run in {where}. {reason}")
     return found
+
+
+def _leave_out_superseded(found: Found) -> None:
+    """The runs of a search's earlier winner. They are kept if nothing else was asked for."""
+    superseded = {
+        folder
+        for folder, entries in found.entries.items()
+        if all(entry.superseded for _, entry in entries)
+    }
+    kept = [run for run in found.runs if run.folder not in superseded]
+    if kept and len(kept) < len(found.runs):
+        labels = {found.entries[folder][0][1].label for folder in superseded}
+        found.warnings.append(f"Left out: {', '.join(sorted(labels))}, beaten in a wider search.")
+        found.runs = kept
 
 
 def _unfinished(folders: set[Path]) -> Iterator[str]:
@@ -219,6 +237,7 @@ def _read_sweeps(found: Found) -> None:
         except InputError as error:
             found.warnings.append(f"No labels or published figures: {error}")
             continue
+        sweep = SweepIndex.model_validate(upgrade_index(sweep.model_dump()))
         homes = [Path(os.path.normpath(above / entry.folder)) for entry in sweep.runs]
         if not folders.isdisjoint(homes):
             found.sweeps.append(sweep)

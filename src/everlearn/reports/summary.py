@@ -7,6 +7,7 @@ from pathlib import Path
 from everlearn.experiments.results import Results
 from everlearn.reports import tables
 from everlearn.reports.comparison import Comparison, compare, summarise
+from everlearn.reports.publication import side_by_side
 from everlearn.reports.runs import Found, Run
 from everlearn.reports.terminal import columns_that_fit, print_table, print_text
 
@@ -14,6 +15,7 @@ from everlearn.reports.terminal import columns_that_fit, print_table, print_text
 def print_run(results: Results) -> None:
     run = Run.of(results, Path("results.json"))
     protocol = compare(Found([run])).protocols[0]
+    print_text(protocol.title, bold=True)
     rows = []
     for task, names in enumerate(run.task_names):
         scores = (run.accuracy_matrix[task][task], run.accuracy_matrix[-1][task])
@@ -25,12 +27,12 @@ def print_run(results: Results) -> None:
         numbers_from=2,
     )
     print()
-    _print(tables.leaderboard(protocol, ("acc", "fm", "la", "bwt", *tables.COSTS)))
-    extras = tables.leaderboard(
-        protocol, ("task_acc", "avg_acc", "overall_acc", "anytime_acc", "worst_case_acc")
-    )
-    for column, cell in zip(extras.columns[2:], extras.rows[0][1][2:], strict=True):
-        print_text(f"{column.title}: {cell.text} ({column.meaning}).")
+    main = tables.worth_showing(protocol, ("acc", "fm", "la", "bwt", *tables.COSTS))
+    _print(tables.leaderboard(protocol, ("seeds", *main)))
+    extras = ("task_acc", "avg_acc", "overall_acc", *tables.ALONG_THE_STREAM)
+    for key in tables.worth_showing(protocol, extras):
+        column, value = tables.COLUMNS[key], tables.percent(protocol.rows[0].stat(key))
+        print_text(f"{column.title}: {value} ({column.meaning}).")
     print_text(tables.describe(protocol))
     for table in tables.routing_tables(protocol):
         _heading(table.title)
@@ -38,6 +40,11 @@ def print_run(results: Results) -> None:
 
 
 def print_comparison(comparison: Comparison) -> None:
+    if comparison.side_by_side:
+        table = side_by_side(comparison)
+        print_text(table.title, bold=True)
+        _print(table)
+        return
     for place, protocol in enumerate(comparison.protocols):
         if place:
             print()

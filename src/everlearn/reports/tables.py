@@ -1,14 +1,17 @@
 """What a report says about one protocol, as plain text that each format then escapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from everlearn.core.errors import unknown_name
 from everlearn.reports import routing
 from everlearn.reports.comparison import PRETRAINED, Protocol, Row, Stat, summarise
 from everlearn.reports.paired import PAIRED, difference
 
 MISSING = "-"
+LEADERBOARD = "Leaderboard"
+_PAPER = "published_"
 _EQUAL_MEMORY = 0.95  # a budget that is divided between tasks or classes leaves a remainder
 _HIDE_THE_TASK = ("class-incremental", "task-free")
 
@@ -39,6 +42,8 @@ class Column(NamedTuple):
     cost: Callable[[float], str] | None = None
     """How a cost's mean is written. A metric is written as mean ± standard deviation."""
     lower_is_better: bool = False
+    group: str = ""
+    """A heading that it shares with its neighbours."""
 
 
 COLUMNS = {
@@ -50,6 +55,7 @@ COLUMNS = {
     "anytime_acc": Column("Anytime", "accuracy averaged along the stream"),
     "min_acc": Column("Lowest", "the worst case, without the last task"),
     "worst_case_acc": Column("Worst case", "each task's lowest accuracy since it was learned"),
+    "test_then_train_acc": Column("Test-then-train", "accuracy on each batch before learning it"),
     "avg_acc": Column("Average", "accuracy on all classes so far, averaged over the tasks' ends"),
     "overall_acc": Column("Overall", "final accuracy, averaged over images"),
     "stored_images": Column("Images", "the most stored at once", "{:,.0f}".format, True),
@@ -68,7 +74,8 @@ PUBLISHED_ONLY = {
     "memory_bytes": Column("memory", cost=_bytes),
 }
 COSTS = ("stored_images", "skipped_images", "train_flops", "state_bytes", "train_seconds")
-BRIEF = ("acc", "fm", "la", "anytime_acc", "overall_acc", *COSTS)
+ALONG_THE_STREAM = ("anytime_acc", "worst_case_acc", "test_then_train_acc")
+BRIEF = ("acc", "fm", "la", *ALONG_THE_STREAM, "overall_acc", *COSTS)
 FULL = tuple(key for key in COLUMNS if key != "min_acc")
 
 
@@ -90,17 +97,31 @@ class Table:
 
     @property
     def header(self) -> list[str]:
-        return [column.title for column in self.columns]
+        return [f"{column.group} {column.title}".strip() for column in self.columns]
+
+
+def chosen_columns(columns: str | Sequence[str]) -> tuple[str, ...]:
+    """From a list of keys, or from text with commas between them."""
+    words = columns.split(",") if isinstance(columns, str) else columns
+    keys = tuple(dict.fromkeys(word.strip().lower() for word in words if word.strip()))
+    known = ["seeds", *COLUMNS, *(_PAPER + key for key in ("acc", "fm", "la", "parameters"))]
+    for key in keys:
+        if key not in known:
+            raise unknown_name("column", key, known)
+    return keys
 
 
 def protocol_tables(protocol: Protocol, keys: Sequence[str] = BRIEF) -> list[Table]:
     """The leaderboard, any paired differences and single runs, then each published source."""
-    sources = dict.fromkeys(row.source for row in protocol.rows if row.published)
+    keys = protocol.columns or ("seeds", *worth_showing(protocol, keys))
     tables = [leaderboard(protocol, keys)]
     if protocol.baseline and len(protocol.rows) > 1:
         tables.append(_against(protocol, protocol.baseline))
     if protocol.per_seed:
-        tables.append(_per_seed(protocol, keys))
+        tables.append(_per_seed(protocol, [key for key in keys if key in COLUMNS]))
+    if protocol.columns:  # whoever chooses the columns wants no table that they did not ask for
+        return tables
+    sources = dict.fromkeys(row.source for row in protocol.rows if row.published)
     tables += routing_tables(protocol)
     return [*tables, *(_published(protocol, source) for source in sources)]
 
@@ -115,31 +136,53 @@ def routing_tables(protocol: Protocol) -> list[Table]:
 
 def leaderboard(protocol: Protocol, keys: Sequence[str]) -> Table:
     rows = protocol.rows
-    shown = _worth_showing(protocol, keys)
-    cells = [_cells(COLUMNS[key], [row.stat(key) for row in rows], rows) for key in shown]
-    columns = [COLUMNS[key] for key in shown]
-    if protocol.settings.get("scenario.name") == "si-blurry" and "acc" in shown:
-        columns[0] = columns[0]._replace(meaning=COLUMNS["overall_acc"].meaning)
-    meanings = "; ".join(f"{column.title}: {column.meaning}" for column in columns)
-    several = any(len(row.runs) > 1 for row in rows)
-    notes = [f"Percent{', mean ± standard deviation over seeds' * several}. {meanings}."]
+    most = max(len(row.runs) for row in rows)
+    columns, cells = [Column("Method")], [[Cell(row.label) for row in rows]]
+    for key in keys:
+        if key == "seeds":
+            columns.append(Column("Seeds"))
+            cells.append([Cell(str(len(row.runs)), len(row.runs)) for row in rows])
+        elif key.startswith(_PAPER):
+            key = key.removeprefix(_PAPER)
+            columns.append(COLUMNS[key]._replace(title=f"Paper {COLUMNS[key].title}", meaning=""))
+            cells.append([_cell(COLUMNS[key], row.published.get(key)) for row in rows])
+        else:
+            column = COLUMNS[key]
+            if key == "acc" and protocol.settings.get("scenario.name") == "si-blurry":
+                column = column._replace(meaning=COLUMNS["overall_acc"].meaning)
+            columns.append(column)
+            stated = [len(row.runs) if "seeds" in keys else most for row in rows]
+            cells.append(_cells(column, [row.stat(key) for row in rows], stated))
+    notes = [_legend(columns, most, "seeds" in keys), *_caveats(protocol)]
+    if any(key.startswith(_PAPER) for key in keys):
+        sources = dict.fromkeys(row.source for row in rows if row.source)
+        notes += [f"Paper: {source}." for source in sources]
+    lines = [(row, line) for row, *line in zip(rows, *cells, strict=True)]
+    return Table(LEADERBOARD, columns, lines, notes)
+
+
+def _legend(columns: Sequence[Column], seeds: int, has_seeds_column: bool) -> str:
+    if seeds > 1:
+        count = "" if has_seeds_column else f"{seeds} "
+        opening = f"Percent, mean ± standard deviation over {count}seeds."
+    else:
+        opening = "Percent." if has_seeds_column else "Percent, from one seed."
+    meanings = "; ".join(f"{one.title}: {one.meaning}" for one in columns if one.meaning)
+    return f"{opening} {meanings}." if meanings else opening
+
+
+def _caveats(protocol: Protocol) -> Iterator[str]:
+    """What makes the rows unlike each other."""
+    rows = protocol.rows
     if encoders := dict.fromkeys(row.encoder for row in rows if row.encoder):
-        notes.append(f"{PRETRAINED} Uses a pre-trained encoder: {', '.join(encoders)}.")
+        yield f"{PRETRAINED} Uses a pre-trained encoder: {', '.join(encoders)}."
     stored = [stat.mean for row in rows if (stat := row.stat("stored_images")) and stat.mean]
     if stored and min(stored) < _EQUAL_MEMORY * max(stored):
-        notes.append(
+        advice = " To make it equal, set budget.images." if protocol.advises else ""
+        yield (
             f"Memory is unequal: the replay methods store from {min(stored):,.0f} to "
-            f"{max(stored):,.0f} images. To make it equal, set budget.images."
+            f"{max(stored):,.0f} images.{advice}"
         )
-    return Table(
-        "Leaderboard",
-        [Column("Method"), Column("Seeds"), *columns],
-        [
-            (row, [Cell(row.label), Cell(str(len(row.runs)), len(row.runs)), *rest])
-            for row, *rest in zip(rows, *cells, strict=True)
-        ],
-        notes,
-    )
 
 
 def describe(protocol: Protocol) -> str:
@@ -171,7 +214,11 @@ def departures(protocol: Protocol) -> list[str]:
     ]
 
 
-def _worth_showing(protocol: Protocol, keys: Sequence[str]) -> list[str]:
+def departures_note(sentences: Sequence[str]) -> str:
+    return "Departures: " + " ".join(sentence.removesuffix(".") + "." for sentence in sentences)
+
+
+def worth_showing(protocol: Protocol, keys: Sequence[str]) -> list[str]:
     def says_something(key: str) -> bool:
         values = [(run.value(key), run.value("acc") or 0) for run in protocol.runs]
         if key == "overall_acc":  # with tasks of equal size it repeats ACC
@@ -184,7 +231,7 @@ def _worth_showing(protocol: Protocol, keys: Sequence[str]) -> list[str]:
 
 
 def _against(protocol: Protocol, baseline: Row) -> Table:
-    keys = _worth_showing(protocol, PAIRED)
+    keys = worth_showing(protocol, PAIRED)
     columns = [Column("Method"), Column("Pairs", "seeds that both rows have")]
     for column in (COLUMNS[key] for key in keys):
         columns += [column._replace(title=f"{column.title} difference"), Column("Interval")]
@@ -206,8 +253,7 @@ def _against(protocol: Protocol, baseline: Row) -> Table:
     return Table(f"Against {baseline.name}", columns, lines, [note])
 
 
-def _per_seed(protocol: Protocol, keys: Sequence[str]) -> Table:
-    shown = _worth_showing(protocol, keys)
+def _per_seed(protocol: Protocol, shown: Sequence[str]) -> Table:
     lines = []
     for row in protocol.rows:
         for run in row.runs:
@@ -224,14 +270,14 @@ def _cell(column: Column, stat: Stat | None) -> Cell:
     return Cell(column.cost(stat.mean) if column.cost else percent(stat), stat.mean)
 
 
-def _cells(column: Column, stats: Sequence[Stat | None], rows: Sequence[Row]) -> list[Cell]:
-    """A column of the leaderboard. A metric's best value is marked."""
+def _cells(column: Column, stats: Sequence[Stat | None], stated: Sequence[int]) -> list[Cell]:
+    """A metric's best value is marked, and so is a mean over fewer seeds than were `stated`."""
     means = [stat.mean for stat in stats if stat and not column.cost]
     best = (min if column.lower_is_better else max)(means) if len(means) > 1 else None
     cells = []
-    for stat, row in zip(stats, rows, strict=True):
+    for stat, seeds in zip(stats, stated, strict=True):
         text, mean, _ = _cell(column, stat)
-        fewer = f" (n={stat.seeds})" if stat and stat.seeds != len(row.runs) else ""
+        fewer = f" (n={stat.seeds})" if stat and stat.seeds != seeds else ""
         cells.append(Cell(text + fewer, mean, best is not None and mean == best))
     return cells
 

@@ -68,8 +68,9 @@ def _unlimited(spec: Spec, tasks: Tasks) -> float:
         return _observe(real, tasks.layout, 0, 1) * sum(_images_shown(spec, tasks))
     whole, frozen = _one_pass(real)
     # A trained layer's forward pass is a third of its cost, and a frozen layer's is all of it.
-    price = (whole - frozen + frozen / 3) / max(_one_pass(small)[0], 1)
-    return price * _rehearse(small, spec, tasks)
+    unit = max(_one_pass(small)[0], 1)
+    training, predicting = _rehearse(small, spec, tasks)
+    return ((whole - frozen + frozen / 3) * training + whole * predicting) / unit
 
 
 def _miniature(spec: Spec, layout: Layout) -> Learner | None:
@@ -87,13 +88,16 @@ def _miniature(spec: Spec, layout: Layout) -> Learner | None:
         return None
 
 
-def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
-    """Measure a batch in each of the first tasks, and continue the trend through the rest."""
+def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> tuple[float, float]:
+    """Measure a batch in each of the first tasks, and continue the trend through the rest.
+
+    The second result is a task-free method's forward passes over its memory.
+    """
     layout, scenario, shown = tasks.layout, spec.scenario, _images_shown(spec, tasks)
     ring = (
         None if scenario.reveals == "task-free" else getattr(spec.method, "memory_per_task", None)
     )
-    per_image, at_ends = [], []
+    per_image, at_ends, at_end, per_stored = [], [], 0, 0.0
     for task in range(min(layout.tasks, _TASKS)):
         calls.grow(learner, _revealed(spec, layout, task))
         phase: Phase = "pretrain" if scenario.pretrain_epochs and not task else "online"
@@ -103,14 +107,48 @@ def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> float:
         # One batch first fills the memory, for the measured one to replay.
         if (missing := min(ring or reservoir, shown[task]) - size) > 0:
             _observe(learner, layout, task, missing)
-        per_image.append(_observe(learner, layout, task, size, phase) / size)
-        with flops.counting() as tally:
-            calls.end_task(learner, task)
-        at_ends.append(tally.flops)
+        cost, held = _observe(learner, layout, task, size, phase), learner.stored_images()
+        if scenario.reveals == "task-free":
+            # What stands in for the end of a task comes with the batch that brings new classes.
+            first, cost = cost, _observe(learner, layout, task, size, phase)
+            per_stored = max(0, first - cost) / max(held - size, 1)
+        else:
+            with flops.counting() as tally:
+                calls.end_task(learner, task)
+            at_end = tally.flops
+        per_image.append(cost / size)
+        at_ends.append(at_end)
     growth = max(0, (per_image[-1] - per_image[-3]) / 2) if layout.tasks > _TASKS else 0
     later = range(1, layout.tasks - len(per_image) + 1)
     per_image += [per_image[-1] + growth * ahead for ahead in later]
-    return float(np.dot(per_image, shown)) + sum(at_ends) + at_ends[-1] * len(later)
+    if per_stored:  # what it set aside for the earlier tasks dwindles as the reservoir replaces it
+        shares = zip(per_image, _surviving_shares(spec, tasks), strict=True)
+        per_image = [per_image[0] + (cost - per_image[0]) * share for cost, share in shares]
+    training = float(np.dot(per_image, shown)) + sum(at_ends) + at_end * len(later)
+    return training, per_stored * _stored_when_classes_enter(spec, tasks)
+
+
+def _surviving_shares(spec: Spec, tasks: Tasks) -> list[float]:
+    """Of a reservoir's images at each task's start, the mean share that stays during the task."""
+    room, seen, shares = getattr(spec.method, "memory_size", 0), 0, []
+    for rows in tasks.train.rows_of_task:
+        arrived = seen + 1 + np.arange(max(len(rows), 1))
+        shares.append(float(np.minimum(1, max(seen, room) / arrived).mean()))
+        seen += len(rows)
+    return shares
+
+
+def _stored_when_classes_enter(spec: Spec, tasks: Tasks) -> float:
+    """A reservoir's images, summed over the batches in which it is expected to get a new class."""
+    room, seen, total = getattr(spec.method, "memory_size", 0), 0, 0.0
+    for classes, rows in zip(tasks.layout.task_sizes, tasks.train.rows_of_task, strict=True):
+        if seen and classes and room:
+            size, admitted = spec.scenario.batch_size, min(1, room / seen)
+            chance = 1 - (1 - admitted / classes) ** size  # for one class, in one batch
+            enters_at = chance * (1 - chance) ** np.arange(len(rows) // size)
+            total += min(room, seen) * float(np.sum(1 - (1 - enters_at) ** classes))
+        seen += len(rows)
+    return total
 
 
 def _dataset(spec: Spec) -> Dataset:

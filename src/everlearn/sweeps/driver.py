@@ -1,10 +1,10 @@
 """Many runs, in local workers or on Ray, into one folder that can be stopped and resumed."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from everlearn.core.errors import InputError
@@ -12,17 +12,21 @@ from everlearn.core.log import note, warn
 from everlearn.core.progress import progress_bar
 from everlearn.core.settings import flatten
 from everlearn.executors import resources
-from everlearn.executors.base import Executor, Failure
+from everlearn.executors.base import Executor, Failure, InlineExecutor
 from everlearn.executors.cluster import RayExecutor
 from everlearn.executors.local import LocalExecutor
 from everlearn.experiments import machine
+from everlearn.experiments.events import Callback
 from everlearn.experiments.inputs import is_python_data, load_data
 from everlearn.experiments.own_methods import Method, method_name
 from everlearn.experiments.results import Results
 from everlearn.sweeps.cost import estimate_flops
 from everlearn.sweeps.folder import SweepFolder
-from everlearn.sweeps.job import do_run
+from everlearn.sweeps.job import Job, do_run
 from everlearn.sweeps.plan import Candidate, Plan, PlannedRun, by_seed, plan_sweep
+from everlearn.sweeps.search import best, edge_warnings
+
+_SECONDS_BETWEEN_LOOKS = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,17 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     dry_run: bool = False,
     quiet: bool = False,
+    callback: Callback | None = None,
 ) -> Sweep:
     """Do the runs that a preset or a TOML file lists, or go on with them.
 
     `methods` adds a row for each name, class or `FILE.py:Class` that has none. `settings` has
     dotted keys, such as `{"model.width": 20, "sweep.seeds": 3}`. A run that fails raises nothing:
-    it has the status "failed" and an `error`, and the others go on.
+    it has the status "failed" and an `error`, and the others go on. Several processes may sweep
+    one folder at once.
+
+    `callback` is that of `run`. With it, the runs take turns in this process, unless `ray` or
+    several `workers` are asked for. Each run then calls a copy of it, in its worker.
     """
     if workers is not None and ray is not None:
         raise InputError("Give --workers or --ray, not both: a cluster has its own workers.")
@@ -64,11 +73,11 @@ def sweep(
         )
     plan = plan_sweep(preset, overrides, names)
     folder = SweepFolder(plan.default_folder if out is None else Path(out))
-    if earlier_rows := folder.earlier_rows():
-        plan = plan_sweep(preset, overrides, names, earlier_rows)
+    if folder.index_file.exists():
+        plan = plan_sweep(preset, overrides, names, folder.history())
     for warning in plan.warnings:
         warn(warning)
-    driver = _Driver(plan, folder, workers, ray, quiet)
+    driver = _Driver(plan, folder, workers, ray, quiet, callback)
     if dry_run:
         return Sweep(folder.path, driver.rehearse())
     try:
@@ -78,29 +87,36 @@ def sweep(
         raise
 
 
+@dataclass
 class _Driver:
-    def __init__(
-        self, plan: Plan, folder: SweepFolder, workers: int | None, ray: str | None, quiet: bool
-    ) -> None:
-        self.plan, self.folder, self.quiet = plan, folder, quiet
-        self.workers, self.ray = workers, ray
+    plan: Plan
+    folder: SweepFolder
+    workers: int | None
+    ray: str | None
+    quiet: bool
+    callback: Callback | None
+
+    def __post_init__(self) -> None:
         self.results: dict[str, Results] = {}
         self.errors: dict[str, str] = {}
         self.warned: set[str] = set()
+        self.claims: dict[str, ExitStack] = {}
+        self.listed = list(self.plan.first_runs)
+        self.winners: list[Candidate] = []
         self.executor: Executor | None = None
         self.closing = ExitStack()
 
     def run(self) -> list[dict[str, Any]]:
-        runs = self.plan.first_runs
-        self._prepare(self._unfinished(runs))
-        with self.folder.locked(), self.closing:
+        self._prepare(self._unfinished(self.plan.first_runs))
+        with self.closing:
+            self.closing.callback(self._release_claims)  # last, when the workers have saved
             note(f"Sweeping {self.plan.size()} runs in {self.folder.path}", self.quiet)
-            self._finish(runs, listed=runs)
-            if winners := self._winners():
-                last_runs = by_seed([winner.runs for winner in winners])
-                runs = [*runs, *last_runs]
-                self._finish(last_runs, listed=runs)
-        return [self._record(run) for run in runs]
+            self._finish(self.plan.first_runs)
+            self.winners = self._winners()
+            if last_runs := by_seed([winner.runs for winner in self.winners]):
+                self.listed += last_runs
+                self._finish(last_runs)
+        return [self._record(run) for run in self.listed]
 
     def rehearse(self) -> list[dict[str, Any]]:
         """List the runs and their cost. Where the winner is open, the first candidate stands in."""
@@ -109,7 +125,7 @@ class _Driver:
         self._unfinished(runs)
         for name, candidates in self.plan.searches.items():
             trials = [trial for candidate in candidates for trial in candidate.trials]
-            winner = None if self._unfinished(trials) else self._best(candidates)
+            winner = None if self._unfinished(trials) else best(candidates, self.results)
             if winner is None:
                 open_searches[name] = candidates[0].runs
             else:
@@ -133,6 +149,7 @@ class _Driver:
         for run in runs:
             if run.folder not in self.results and (results := self.folder.results(run)):
                 self.results[run.folder] = results
+                self.errors.pop(run.folder, None)  # a later process tried it again
         return [run for run in runs if run.folder not in self.results]
 
     def _prepare(self, runs: Sequence[PlannedRun]) -> None:
@@ -145,26 +162,60 @@ class _Driver:
             for run in {(run.spec.data, run.spec.scenario.name): run for run in runs}.values():
                 load_data(run.spec)
 
-    def _finish(self, runs: Sequence[PlannedRun], listed: Sequence[PlannedRun]) -> None:
-        to_do = self._unfinished(runs)
-        self.folder.write_index(self.plan, listed)
-        if len(to_do) < len(runs):
-            note(f"Already finished: {len(runs) - len(to_do)} of {len(runs)}.", self.quiet)
-        if not to_do:
-            return
-        self.executor = self.executor or self.closing.enter_context(self._new_executor())
-        jobs = [self.folder.job(run) for run in to_do]
+    def _finish(self, runs: Sequence[PlannedRun]) -> None:
+        """Return when each run has finished or failed, here or in another process."""
+        if finished := len(runs) - len(self._unfinished(runs)):
+            note(f"Already finished: {finished} of {len(runs)}.", self.quiet)
+        self.folder.write_index(self.plan, self.listed, self.winners)
+        said_so = False
         with progress_bar(self.plan.name, self.plan.size(), self._done(), self.quiet) as show:
-            for number, outcome in self.executor.map(do_run, jobs):
-                run = to_do[number]
-                if isinstance(outcome, Failure):
-                    self._fail(run, outcome)
+            while left := self._open(runs):
+                self.executor = self.executor or self.closing.enter_context(self._new_executor())
+                taken: list[PlannedRun] = []
+                jobs = self._claim_each(left, taken)
+                for number, outcome in self.executor.map(do_run, jobs):
+                    run = taken[number]
+                    if isinstance(outcome, Failure):
+                        self._fail(run, outcome)
+                    else:
+                        self.folder.receive(run, outcome.files)
+                        self._succeed(run, outcome.warnings)
+                    self.claims.pop(run.folder).close()
+                    show(completed=self._done())
+                if not taken and self._open(left):  # to take over if their process dies
+                    note("Waiting for runs that other processes hold.", self.quiet or said_so)
+                    said_so = True
+                    show(completed=self._done())
+                    time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def _claim_each(self, runs: Sequence[PlannedRun], taken: list[PlannedRun]) -> Iterator[Job]:
+        """Claim a run only when a worker asks for one, and add it to `taken`."""
+        for run in runs:
+            if claim := self.folder.claim(run):
+                self.claims[run.folder] = claim
+                if self._open([run]):
+                    # A process with another plan may have dropped it from the list.
+                    self.folder.write_index(self.plan, self.listed, self.winners)
+                    taken.append(run)
+                    yield self.folder.job(run, self.callback)
                 else:
-                    self.folder.receive(run, outcome.files)
-                    self._succeed(run, outcome.warnings)
-                show(completed=self._done())
+                    self.claims.pop(run.folder).close()
+
+    def _open(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+        """Those that have not finished, and have not failed since this process began."""
+        unfinished = self._unfinished(runs)
+        for run in unfinished:
+            if run.folder not in self.errors and (error := self.folder.recent_error(run)):
+                self.errors[run.folder] = error
+        return [run for run in unfinished if run.folder not in self.errors]
+
+    def _release_claims(self) -> None:
+        for claim in self.claims.values():
+            claim.close()
 
     def _new_executor(self) -> AbstractContextManager[Executor]:
+        if self.callback and self.ray is None and self.workers in (None, 1):
+            return nullcontext(InlineExecutor())
         configs = [run.spec.run for run in self.plan.first_runs]
         threads = max((config.threads for config in configs if config.threads), default=None)
         devices = {config.device for config in configs}
@@ -199,28 +250,14 @@ class _Driver:
     def _winners(self) -> list[Candidate]:
         winners = []
         for name, candidates in self.plan.searches.items():
-            if winner := self._best(candidates):
+            if winner := best(candidates, self.results):
                 note(f"Best on validation data: {winner.runs[0].label}", self.quiet)
                 winners.append(winner)
-                for loser in (one.runs[0] for one in candidates if one is not winner):
-                    if self.folder.has_results(loser):
-                        warn(
-                            f"{loser.label} was tested before, and stays in the table. "
-                            "It is not the one chosen."
-                        )
+                for warning in edge_warnings(winner, candidates):
+                    warn(warning)
             else:
                 warn(f"No candidate for {name} has a score, so none is tested.")
         return winners
-
-    def _best(self, candidates: Sequence[Candidate]) -> Candidate | None:
-        """The highest mean accuracy; of equals, the first. A failed trial rules a candidate out."""
-        scored = []
-        for candidate in candidates:
-            found = [self.results.get(trial.folder) for trial in candidate.trials]
-            scores: list[Any] = [one["metrics"]["acc"] if one else None for one in found]
-            if None not in scores:
-                scored.append((fmean(scores), candidate))
-        return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
     def _record(self, run: PlannedRun) -> dict[str, Any]:
         results, error = self.results.get(run.folder), self.errors.get(run.folder)

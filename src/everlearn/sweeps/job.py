@@ -5,13 +5,14 @@ import gc
 import hashlib
 import io
 import shutil
-from contextlib import redirect_stderr, suppress
+from contextlib import nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from everlearn.core.folders import cache_folder
 from everlearn.core.locks import locked
+from everlearn.experiments.events import Callback
 from everlearn.experiments.runner import run_spec
 from everlearn.experiments.spec import Spec
 from everlearn.learner.base import Learner
@@ -29,6 +30,7 @@ class Job:
     """A file that the driver has just made. A worker that sees it shares the sweep's folder."""
     code: str | None
     backbones: dict[str, Custom]
+    callback: Callback | None
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,11 @@ def do_run(job: Job) -> Done:
     shared = job.marker.exists()
     folder = job.folder if shared else _private_folder(job.folder, spec)
     _forget_peak_memory()
+    said = io.StringIO()
+    gathering = nullcontext() if job.callback else redirect_stderr(said)  # a callback may print
     # This waits for a killed driver's worker, which may still be saving here.
-    with locked(folder / ".lock"), redirect_stderr(io.StringIO()) as said:
-        run_spec(spec, folder, quiet=True)
+    with locked(folder / ".lock", keep=True), gathering:
+        run_spec(spec, folder, quiet=True, callback=job.callback)
     return Done({} if shared else _take(folder), said.getvalue().splitlines())
 
 
@@ -66,7 +70,6 @@ def _take(folder: Path) -> dict[str, bytes]:
 def _forget_peak_memory() -> None:
     """Otherwise a run would report the peak of an earlier one. Only Linux can do this."""
     gc.collect()
-    gc.freeze()  # what is left is PyTorch's modules, which take 0.1 s to search each time
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
     with suppress(OSError):

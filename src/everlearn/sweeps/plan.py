@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from everlearn.experiments.settings_file import SettingsFile, load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.methods.registry import get_method
 from everlearn.sweeps.paper import Paper
-from everlearn.sweeps.points import Point, list_points, too_many_runs
+from everlearn.sweeps.points import Point, list_points, too_many_runs, with_earlier_trials
 from everlearn.sweeps.table import MOST_RUNS, SweepTable, under
 from everlearn.sweeps.warnings import plan_warnings, unequal_memories
 
@@ -30,16 +30,22 @@ class PlannedRun:
     spec: Spec
     published: dict[str, list[float | None]] | None
     departures: list[str]
+    search: str | None = None
+    """The label without the `chosen` values. None if the run is no part of a search."""
+    chosen: dict[str, Any] = field(default_factory=dict)
 
     def entry(self) -> dict[str, Any]:
         """The run as `sweep.json` lists it."""
-        return {
+        entry = {
             "folder": self.folder,
             "label": self.label,
             "stage": "validation" if self.spec.data.validation else "test",
             "published": self.published,
             "departures": self.departures,
         }
+        if self.search is None:
+            return entry
+        return entry | {"search": self.search, "chosen": self.chosen}
 
 
 @dataclass(frozen=True)
@@ -65,16 +71,24 @@ class Plan:
         return len(self.first_runs) + sum(len(one[0].runs) for one in self.searches.values())
 
 
+@dataclass(frozen=True)
+class History:
+    """What a sweep's folder already holds."""
+
+    rows: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By label, the stored settings of each row that an earlier release began."""
+    trials: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """By search, the values that finished trials had."""
+
+
 def plan_sweep(
     preset: str | Path,
     settings: Mapping[str, Any],
     methods: Sequence[str] = (),
-    earlier_rows: Mapping[str, Mapping[str, Any]] | None = None,
+    history: History | None = None,
 ) -> Plan:
-    """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`).
-
-    `earlier_rows` has the stored settings of rows that began under an earlier release's defaults.
-    """
+    """`settings` may also change the sweep (`sweep.seeds`) and one method (`for.er.method.lr`)."""
+    history = history or History()
     overrides = flatten(settings)
     file = load_settings(preset)
     table = SweepTable.read(file.sweep, under("sweep.", overrides))
@@ -87,6 +101,7 @@ def plan_sweep(
     changed = f"-{_digest(deciding)}" if deciding else ""
     paper = Paper.of(file, table)
     points = list_points(_with_method_layers(file, under("for.", overrides)), table, overrides)
+    points = with_earlier_trials(points, history.trials)
     seeds = () if "run.seed" in overrides else table.seeds
     trials = len(table.choose_seeds) * sum(point.competes for point in points)
     if trials + max(len(seeds), 1) * len({point.search for point in points}) > MOST_RUNS:
@@ -95,8 +110,8 @@ def plan_sweep(
     _refuse_twins(points, specs)
     warnings = plan_warnings(table, points, "method.name" in file.settings(overrides))
     for place, point in enumerate(points):
-        if earlier_rows and point.label in earlier_rows:
-            begun = _as_begun(point, earlier_rows[point.label], overrides)
+        if point.label in history.rows:
+            begun = _as_begun(point, history.rows[point.label], overrides)
             if kept := specs[place].differences(begun):
                 warnings.append(f"{point.label} keeps what it began with: {'; '.join(kept)}.")
             specs[place] = begun
@@ -105,12 +120,14 @@ def plan_sweep(
     searches: dict[str, list[Candidate]] = {}
     for point, spec, stem in zip(points, specs, _stems(p.label for p in points), strict=True):
         published, departures = paper.figures(point.row), paper.departures(point, spec)
-        runs = _seeded(PlannedRun(stem, point.label, spec, published, departures), seeds)
+        run = PlannedRun(stem, point.label, spec, published, departures)
+        if point.competes:
+            run = replace(run, search=point.search, chosen=point.choice)
+        runs = _seeded(run, seeds)
         if point.competes:
             held_out = spec.data.model_copy(update={"validation": table.validation})
-            trial = PlannedRun(
-                f"validation/{stem}", point.label, replace(spec, data=held_out), None, []
-            )
+            trial = replace(run, folder=f"validation/{stem}", published=None, departures=[])
+            trial = replace(trial, spec=replace(spec, data=held_out))
             candidate = Candidate(_seeded(trial, table.choose_seeds), runs)
             searches.setdefault(point.search, []).append(candidate)
             runs = candidate.trials

@@ -37,8 +37,12 @@ class Point:
         return self._label(self.varied + self.chosen)
 
     @property
+    def choice(self) -> dict[str, Any]:
+        return {key: self.settings[key] for key in self.chosen if key in self.settings}
+
+    @property
     def competes(self) -> bool:
-        return any(key in self.settings for key in self.chosen)
+        return bool(self.choice)
 
     def spec(self) -> Spec:
         try:
@@ -70,6 +74,20 @@ def list_points(file: SettingsFile, table: SweepTable, overrides: Mapping[str, A
     if not wanted:
         raise InputError(f"No row of this sweep runs the method {method!r}.")
     return wanted
+
+
+def with_earlier_trials(
+    points: list[Point], trials: Mapping[str, list[dict[str, Any]]]
+) -> list[Point]:
+    """Values that were tried before go on competing, so a search only ever widens."""
+    widened: dict[tuple[str, str], Point] = {}
+    for point in points:
+        for choice in trials.get(point.search, ()):
+            if choice.keys() == point.choice.keys():
+                earlier = replace(point, settings=point.settings | choice)
+                widened.setdefault((point.row, earlier.label), earlier)
+        widened.setdefault((point.row, point.label), point)
+    return list(widened.values())
 
 
 def shown(value: Any) -> str:

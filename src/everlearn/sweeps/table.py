@@ -94,7 +94,14 @@ class SweepTable(Settings):
                     f"[sweep] has no {key!r}. List methods in sweep.methods, and a setting's "
                     "values in sweep.grid, such as sweep.grid.method.lr = [0.01, 0.1]."
                 )
-        return cls.parse(values, "sweep")
+        parsed = cls.parse(values, "sweep")
+        # Values that the caller gives also replace a row's own.
+        given = {key: value for key, value in overrides.items() if key.startswith("choose.")}
+        rows = {
+            name: {key: given.get(key, value) for key, value in flatten(row).items()}
+            for name, row in parsed.rows.items()
+        }
+        return parsed.model_copy(update={"rows": rows})
 
     def all_rows(self) -> dict[str, dict[str, Any]]:
         """Each row's dotted settings, with its own `choose.*` and `departures` among them."""
