@@ -111,7 +111,8 @@ def _rehearse(learner: Learner, spec: Spec, tasks: Tasks) -> tuple[float, float]
         if scenario.reveals == "task-free":
             # What stands in for the end of a task comes with the batch that brings new classes.
             first, cost = cost, _observe(learner, layout, task, size, phase)
-            per_stored = max(0, first - cost) / max(held - size, 1)
+            if task == 1:  # later ones add work that does not grow with the memory
+                per_stored = max(0, first - cost) / max(held - size, 1)
         else:
             with flops.counting() as tally:
                 calls.end_task(learner, task)
