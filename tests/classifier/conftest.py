@@ -38,7 +38,7 @@ def ideal_encoder(monkeypatch):
     """A colour is a direction, and every photo strays from it in its own way."""
 
     def embed(self, pixels):
-        rows, colours = [], np.array([*teaching.COLOURS.values()])
+        rows = []
         for image in pixels:
             colour = (
                 np.abs(np.array([*teaching.COLOURS.values()]) - image.mean((1, 2))).sum(1).argmin()

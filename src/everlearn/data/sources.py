@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.core.errors import InputError
+from everlearn.core.extras import require_extra
 from everlearn.core.folders import user_path
 from everlearn.core.text import printable
 from everlearn.data.datasets import named, read_official
@@ -100,6 +101,7 @@ def find_images(
 def locate(source: str | Path) -> Path | str:
     """The path to read, after any download, or "digits". An existing path wins over a name."""
     if isinstance(source, str) and (name := named.find(source)) and not Path(source).exists():
+        require_extra("research", f"The data set {name}")
         return name if name == named.DIGITS else named.fetch(name)
     return _existing(source, named.NAMES)
 
