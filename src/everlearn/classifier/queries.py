@@ -10,7 +10,7 @@ import numpy as np
 from everlearn.classifier import changes
 from everlearn.classifier.closed_form import closed_form, editable
 from everlearn.classifier.predicting import UNKNOWN_THRESHOLD, Predictor, Predicts, Scores
-from everlearn.classifier.reading import Reader, labelled, unlabelled
+from everlearn.classifier.reading import Progress, Reader, labelled, unlabelled
 from everlearn.classifier.results import (
     Change,
     Evaluation,
@@ -19,10 +19,11 @@ from everlearn.classifier.results import (
     Prediction,
     Removed,
     Sample,
+    Suggestion,
     Suspect,
 )
 from everlearn.classifier.session import Session
-from everlearn.classifier.upkeep import audit, discovery, evaluation, explanation
+from everlearn.classifier.upkeep import audit, discovery, evaluation, explanation, suggesting
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.data.items import Item
@@ -150,7 +151,7 @@ class Queries(Predicts):
     def group(self, embeddings: np.ndarray) -> list[list[int]]:
         """Rows that look alike, with the largest group first."""
         model = closed_form(self._session.model, "group images")
-        return discovery.find_groups(model, embeddings, unknown_only=False)
+        return discovery.look_alikes(model, embeddings)
 
     # Looking after it
 
@@ -178,6 +179,19 @@ class Queries(Predicts):
             model = editable(current, "be audited")
             samples = changes.samples(db, model.contents, model.contents.taught)
         return audit.duplicates(model, samples)
+
+    def suggest(
+        self,
+        images: Any,
+        *,
+        count: int = 20,
+        out: str | os.PathLike[str] | None = None,
+        fps: float | None = None,
+        progress: Progress | None = None,
+    ) -> list[Suggestion]:
+        """The images of a pile that are most worth labelling, best first. `out` gets copies."""
+        items, folder = unlabelled(images, fps=fps), None if out is None else user_path(out)
+        return suggesting.suggest(self._session, items, count, Reader(progress=progress), folder)
 
     def discover(
         self,

@@ -29,6 +29,7 @@ from everlearn.cli.rename import rename
 from everlearn.cli.report import report
 from everlearn.cli.run import run
 from everlearn.cli.serve import serve
+from everlearn.cli.suggest import suggest
 from everlearn.cli.sweep import sweep
 from everlearn.cli.tune import tune
 from everlearn.cli.undo import redo, restore, undo
@@ -94,6 +95,7 @@ app.command()(serve)
 app.command()(evaluate)
 app.command()(audit)
 app.command()(tune)
+app.command()(suggest)
 app.command()(discover)
 app.command()(explain)
 app.command()(history)

@@ -61,9 +61,11 @@ class EmbeddingCache:
             return {digest for (digest,) in db.execute(query, [encoding])}
         return set()
 
-    def add(self, encoding: str, embeddings: Mapping[bytes, bytes]) -> None:
+    def add(self, encoding: str, embeddings: Mapping[bytes, bytes]) -> bool:
+        """Whether they could be kept."""
         rows = [(key, encoding, zlib.crc32(key + data), data) for key, data in embeddings.items()]
         self._write("REPLACE INTO embeddings VALUES (?, ?, ?, ?)", rows)
+        return self._works
 
     def digests_of_files(self) -> dict[str, bytes]:
         """By a file's identity, size and times, so that a pile need not be read again."""

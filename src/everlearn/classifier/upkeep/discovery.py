@@ -14,12 +14,13 @@ from everlearn.classifier.reading import Reader
 from everlearn.classifier.results import Group
 from everlearn.core.errors import InputError
 from everlearn.data.items import Item
+from everlearn.heads.choosing import compare
+from everlearn.heads.grouping import chains, communities, join_alike
 from everlearn.heads.solution import unit_length
-from everlearn.heads.sums import batches
 
 MOST_IMAGES = 20_000
 
-_NEIGHBOURS, _MOST_NEIGHBOURS = 15, 40
+_MOST_TO_REVIEW = 5000
 # Images of taught classes spread evenly over familiarities from 0 to 1, so a group of them has a
 # median near 0.5. A whole group is far stronger evidence than one image.
 _UNFAMILIAR_GROUP = 0.25
@@ -52,37 +53,41 @@ def find_groups(
     familiarity = np.zeros(len(embeddings))
     if unknown_only and model.classes:
         familiarity = model.scorer(embeddings)[1]
-    if model.classes:
-        points = model.scorer.whitened(embeddings)
-    else:
-        views = model.summed.sums.split(embeddings.astype(np.float32))
-        points = unit_length(np.hstack([unit_length(view - view.mean(0)) for view in views]))
-    labels, groups = _communities(points), []
+    points = _points(model, embeddings)
+    labels, groups = communities(points), []
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         own = familiarity[rows]
         # A small group proves less, and a single image nothing beyond its own familiarity.
         is_new = np.median(own) <= _UNFAMILIAR_GROUP * (1 - len(rows) ** -0.5)
         rows = rows[own < (_FAMILIAR_IMAGE if is_new else UNKNOWN_THRESHOLD)]
-        typical = np.argsort(-points[rows] @ points[rows].sum(0), kind="stable")
-        groups.append(rows[typical].tolist())
+        groups.append(_typical_first(rows, points))
     return sorted(filter(None, groups), key=len, reverse=True)
 
 
-def _communities(points: np.ndarray) -> np.ndarray:
-    """Louvain communities of the nearest-neighbour graph, which finds their number itself."""
-    import networkx
+def look_alikes(model: ClosedFormModel, embeddings: np.ndarray) -> list[list[int]]:
+    """Every row in a group, whatever the model guesses. Copies of one photo stay together."""
+    if len(embeddings) > _MOST_TO_REVIEW:
+        raise InputError(f"group takes up to {_MOST_TO_REVIEW:,} images, not {len(embeddings):,}.")
+    if not len(embeddings):
+        return []
+    sums = model.summed.sums
+    near = compare(embeddings, embeddings[:0], sums.widths, model.view_weights)[1]
+    distinct, copy_of = np.unique(chains(near), return_inverse=True)
+    points = _points(model, embeddings[distinct])
+    labels = communities(points)
+    if model.classes:
+        labels = join_alike(labels, sums.split(model.scorer.unit_vectors(embeddings[distinct]))[0])
+    groups = (np.flatnonzero(labels[copy_of] == label) for label in np.unique(labels))
+    return sorted((_typical_first(rows, points[copy_of]) for rows in groups), key=len, reverse=True)
 
-    count, graph = len(points), networkx.Graph()
-    labels = np.arange(count)
-    k = min(max(_NEIGHBOURS, count // 20), _MOST_NEIGHBOURS, count // 3)
-    for rows in batches(np.arange(count), 1024):
-        cosines = points[rows] @ points.T
-        cosines[np.arange(len(rows)), rows] = -1
-        for row, own, nearest in zip(rows, cosines, np.argpartition(-cosines, k, 1), strict=True):
-            edges = ((int(row), int(other), float(own[other])) for other in nearest[:k])
-            graph.add_weighted_edges_from(edge for edge in edges if edge[2] > 0)
-    if graph.edges:
-        for members in networkx.community.louvain_communities(graph, seed=0):
-            labels[list(members)] = min(members)
-    return labels
+
+def _points(model: ClosedFormModel, embeddings: np.ndarray) -> np.ndarray:
+    if model.classes:
+        return model.scorer.whitened(embeddings)
+    views = model.summed.sums.split(embeddings.astype(np.float32))
+    return unit_length(np.hstack([unit_length(view - view.mean(0)) for view in views]))
+
+
+def _typical_first(rows: np.ndarray, points: np.ndarray) -> list[int]:
+    return rows[np.argsort(-points[rows] @ points[rows].sum(0), kind="stable")].tolist()
