@@ -51,19 +51,21 @@ def write_parquet(path, images, names=None, **columns):
     return path
 
 
-def write_video(path, frames, rate=10, codec="libx264", rotation=0, key_every=20):
+def write_video(path, frames, rate=10, codec="libx264", matrix=None, key_every=20, kind=None):
     """`frames` are RGB arrays."""
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", kind) as container:
         stream = container.add_stream(codec, rate=rate)
         stream.height, stream.width = frames[0].shape[:2]
         stream.codec_context.gop_size = key_every
         if codec == "libx264":
             stream.options = {"crf": "8", "sc_threshold": "0"}
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if codec == "mjpeg":
+            stream.pix_fmt = "yuvj420p"
+        if matrix:
+            stream.set_display_matrix(matrix)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

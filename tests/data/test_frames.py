@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from pictures import distance, encoded, reds, solid, write_files, write_video
+from pictures import encoded, reds, solid, write_files, write_video
 from PIL import Image
 
 from everlearn.core.errors import InputError
@@ -45,18 +45,23 @@ def test_frames_are_named_by_their_time(clip):
 
 
 @pytest.mark.parametrize(
-    ("ending", "codec"),
+    ("name", "codec", "kind"),
     [
-        ("mp4", "libx264"),
-        ("mkv", "libx264"),
-        ("mts", "libx264"),
-        ("avi", "mpeg4"),
-        ("avi", "libx264"),
-        ("mpg", "mpeg2video"),
+        *(
+            (f"a.{ending}", "libx264", None)
+            for ending in ("mp4", "mkv", "ts", "avi", "flv", "h264")
+        ),
+        ("a.avi", "mpeg4", None),
+        ("a.mpg", "mpeg2video", None),
+        ("a.asf", "wmv2", None),
+        ("a.mjpg", "mjpeg", "mjpeg"),
+        ("a.y4m", "rawvideo", None),
+        ("bare.mp4", "libx264", "h264"),
+        ("channel1.rec", "libx264", "mpegts"),
     ],
 )
-def test_any_order_gives_the_right_frame(tmp_path, ending, codec):
-    path = write_video(tmp_path / f"a.{ending}", [*map(counter, range(150))], 25, codec)
+def test_any_order_gives_the_right_frame(tmp_path, name, codec, kind):
+    path = write_video(tmp_path / name, [*map(counter, range(150))], 25, codec, kind=kind)
     items = list(enumerate(find_images(path, fps=25)))
     assert [number(item) for _, item in items] == list(range(150))
     for index, item in random.Random(0).sample(items, 15):
@@ -80,11 +85,34 @@ def test_reading_in_threads_does_not_start_again_for_each_frame(clip, monkeypatc
         assert list(pool.map(number, items)) == list(range(200))
 
 
-@pytest.mark.parametrize("rotation", [90, 180, -90])
-def test_rotation_is_honoured(tmp_path, rotation):
-    pytest.importorskip("av", "18")  # to write such a file
-    [item] = find_images(write_video(tmp_path / "a.mp4", [counter(200)], rotation=rotation))
-    assert distance(item.open(), np.rot90(counter(200), rotation // 90)) < 5
+def test_a_bare_stream_keeps_its_rate_and_may_start_between_key_frames(tmp_path):
+    path = write_video(tmp_path / "a.h264", [*map(counter, range(60))], 10)
+    assert [number(item) for item in find_images(path, fps=0.5)] == [0, 20, 40]
+    content = path.read_bytes()
+    path.write_bytes(content[content.index(b"\0\0\0\1\x41") :])
+    assert [number(item) for item in find_images(path, fps=1)] == [20, 30, 40, 50]
+
+
+def test_a_video_of_any_name_is_found_in_a_class_folder(tmp_path):
+    write_video(tmp_path / "cat/recording", [*map(counter, range(10))], kind="matroska")
+    write_files(tmp_path, {"cat/notes.nfo": b"hello " * 500, "cat/a.bin": bytes(4000)})
+    source = open_source(tmp_path)
+    assert [number(item) for item in source.train] == [0, 5]
+    assert number(find_images(source.train[1].name)[0]) == 5
+
+
+@pytest.mark.parametrize(("a", "b"), [(1, 0), (0, 1), (-1, 0), (0, -1)])
+@pytest.mark.parametrize("mirror", [1, -1])
+def test_the_display_matrix_turns_and_mirrors(tmp_path, a, b, mirror):
+    c, d = -b * mirror, a * mirror
+    matrix = [a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30]
+    frame = np.zeros((32, 64, 3), np.uint8)
+    frame[:16, :16] = 255
+    [item] = find_images(write_video(tmp_path / "a.mp4", [frame], matrix=matrix))
+    shown = np.asarray(item.open())[..., 0]
+    centre = np.argwhere(shown > 128).mean(0) - (np.array(shown.shape) - 1) / 2
+    x, y = -24, -8  # from the middle; ISO 14496-12 moves it to (ax + cy, bx + dy)
+    assert centre[::-1].tolist() == [a * x + c * y, b * x + d * y]
 
 
 def test_a_video_in_an_archive_or_in_memory_has_the_same_frames(clip, tmp_path):
@@ -102,7 +130,9 @@ def test_damaged_videos_and_playlists_are_one_bad_image_each(clip, tmp_path):
     write_files(
         tmp_path, {"cut.mp4": clip.read_bytes()[:3000], "list.avi": playlist, "no.mov": b""}
     )
-    for name in ("cut.mp4", "list.avi", "no.mov"):
+    hls = f"#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{clip}\n#EXT-X-ENDLIST\n".encode()
+    write_files(tmp_path, {"a.m3u8": hls, "hls.ts": hls, "a.ffconcat": playlist})
+    for name in ("cut.mp4", "list.avi", "no.mov", "a.m3u8", "hls.ts", "a.ffconcat"):
         [item] = find_images(tmp_path / name)
         with pytest.raises(BadImage, match=name):
             item.open()

@@ -3,6 +3,9 @@
 import io
 import pickle
 import struct
+import subprocess
+import sys
+import zlib
 
 import numpy as np
 import pillow_heif
@@ -11,7 +14,7 @@ import tifffile
 from pictures import distance, encoded, solid, write_files
 from PIL import Image, PngImagePlugin
 
-from everlearn.data.images import BadImage, decode, formats
+from everlearn.data.images import BadImage, TooBright, decode, formats
 from everlearn.data.items import choose_white
 from everlearn.data.sources import find_images
 
@@ -100,8 +103,54 @@ def test_one_scale_for_all_images_keeps_their_brightness(tmp_path, caplog):
     assert not caplog.text
     items[0].open()
     assert "bright.tif is nearly black" in caplog.text
-    items[0].open(white=1023)
-    assert "bright.tif is clipped" in caplog.text
+    with pytest.raises(TooBright, match=r"bright\.tif: .* data\.white_level=4095"):
+        items[0].open(white=1023)
+
+
+def test_one_bright_image_among_many_dim_ones_sets_the_white_level():
+    dim = [np.full((2, 2), 200, np.uint16)] * 600
+    assert choose_white(find_images([dim[0], dim[0] * 10, *dim])) == 4095
+
+
+def test_a_colour_png_keeps_all_of_a_cameras_twelve_bits():
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in u16(COLOUR / 255 * 4095))
+    header = chunk(b"IHDR", struct.pack(">IIBB3x", 64, 40, 16, 2))
+    png = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    assert distance(decode(png, white=4095), COLOUR) == 0
+
+
+STARVED = """
+import pathlib, resource, sys
+import pillow_heif, PIL.AvifImagePlugin, PIL.WebPImagePlugin, PIL.TiffImagePlugin
+from everlearn.core.errors import OutOfMemory
+from everlearn.data.sources import find_images
+
+items = find_images(sys.argv[1])
+used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+for megabytes in (8, 24, 48):
+    resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, resource.RLIM_INFINITY))
+    for item in items:
+        try:
+            item.open()
+        except OutOfMemory as error:
+            print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+def test_a_lack_of_memory_is_never_taken_for_damage(tmp_path):
+    image = solid(1, (3000, 3000))
+    image.save(tmp_path / "a.jpg", progressive=True, subsampling=0)
+    image.save(tmp_path / "a.png", compress_level=1)
+    image.save(tmp_path / "a.webp", method=0)
+    image.save(tmp_path / "a.tif", compression="tiff_lzw")
+    printed = subprocess.check_output([sys.executable, "-c", STARVED, tmp_path], text=True)
+    assert all(path.name in printed for path in tmp_path.iterdir())
 
 
 def test_a_fourth_channel_is_not_lost_silently():

@@ -4,10 +4,12 @@ import os
 import shutil
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pictures import encoded, reds, solid, write_files, write_parquet
 
+from everlearn.core.errors import InputError
 from everlearn.data.items import class_name
 from everlearn.data.prediction_csv import write_predictions
 from everlearn.data.sources import find_images, open_source
@@ -26,6 +28,13 @@ def write(path, items, label="cat"):
     return path
 
 
+def all_reviewed(path):
+    header, *rows = csv.reader(io.StringIO(path.read_bytes().decode(), newline=""))
+    with path.with_name("seen.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([[*header, "reviewed"], *([*row, "x"] for row in rows)])
+    return path.with_name("seen.csv")
+
+
 @settings(max_examples=120, derandomize=True)
 @given(AWKWARD, AWKWARD.map(class_name).filter(bool))
 @example("a\r=1+1", "'=quoted")
@@ -37,7 +46,7 @@ def test_any_name_is_safe_and_comes_back(tmp_path_factory, name, label):
     os.chdir(folder)
     try:
         path = write(folder / "out.csv", find_images(f"{name}.png"), label)
-        assert reds(open_source(path).train) == [(label, 7)]
+        assert reds(open_source(all_reviewed(path)).train) == [(label, 7)]
     finally:
         os.chdir(before)
     _, row = csv.reader(io.StringIO(path.read_bytes().decode(), newline=""))
@@ -53,19 +62,35 @@ def test_images_inside_other_files_come_back(tmp_path):
         write_files(tmp_path / "t", {"a.tif": pages}),
     ]
     items = find_images(sources)
-    again = open_source(write(tmp_path / "out.csv", items)).train
+    again = open_source(all_reviewed(write(tmp_path / "out.csv", items))).train
     assert [item.digest() for item in again] == [item.digest() for item in items]
     assert reds(again) == [("cat", red) for red in (1, 1, 2, 3, 4)]
 
 
-def test_guesses_are_never_taught_silently(tmp_path):
+def test_only_changed_or_marked_rows_are_taught(tmp_path):
     items = find_images(write_files(tmp_path, {"a.png": 1, "b.png": 2, "c.png": 3}))
     path = write(tmp_path / "out.csv", items)
+    with pytest.raises(InputError, match="Left out 3 rows"):
+        open_source(path)
     header, a, b, c = path.read_text().replace("a.png,cat", "a.png,dog").splitlines()
     path.write_text("\n".join([header, a, b, c]))
-    assert "2 of the 3 labels" in open_source(path).warnings[0]
+    assert reds(open_source(path).train) == [("dog", 1)]
     path.write_text("\n".join([f"{header},Reviewed", a, f"{b},x", f"{c},"]))
     assert reds(open_source(path).train) == [("dog", 1), ("cat", 2)]
+
+
+def test_giving_an_unknown_image_its_best_guess_is_a_change(tmp_path):
+    answers = [guess(name, "cat") for name in ("a.png", "b.png")]
+    answers[0].label = answers[1].label = None
+    write_predictions(answers, stream := io.StringIO())
+    edited = stream.getvalue().replace("a.png,,", "a.png,cat,").encode()
+    write_files(tmp_path, {"a.png": 1, "b.png": 2, "out.csv": edited})
+    assert reds(open_source(tmp_path / "out.csv").train) == [("cat", 1)]
+
+
+def test_no_locales_separator_starts_a_formula():
+    write_predictions([guess("a;=1+1", "b\t=2")], stream := io.StringIO())
+    assert stream.getvalue().splitlines()[1].startswith('"a;=1+1","b\t=2",')
 
 
 def test_each_row_is_out_before_the_next_is_asked_for(tmp_path):

@@ -1,5 +1,6 @@
 """Users' text on its way out."""
 
+import re
 import unicodedata
 
 
@@ -11,8 +12,8 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """Quote a CSV cell that a spreadsheet would otherwise run as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    """Quote a CSV cell that a spreadsheet would run, trim, or take for one of its errors."""
+    return f"'{text}" if re.match(r"'*[=+\-@#\s]", text) else text
 
 
 def counted(number: int, noun: str) -> str:

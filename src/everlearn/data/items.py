@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,12 +14,12 @@ from typing import Any
 
 from PIL import Image
 
-from everlearn.core.errors import EverlearnError
+from everlearn.core.errors import EverlearnError, OutOfMemory
 from everlearn.core.log import warn
 from everlearn.core.text import printable
-from everlearn.data.images import BadImage, decode
+from everlearn.data.images import BadImage, TooBright, decode
 from everlearn.data.images.decoding import detached, fitting_white
-from everlearn.data.images.limits import check_bytes
+from everlearn.data.images.limits import check_bytes, out_of_memory
 from everlearn.data.readers.files import DiskFile, File, MemoryFile, nfc
 
 # What comes along unseen with pasted text: spaces of other kinds, and marks of no width.
@@ -74,6 +74,10 @@ class Item:
     def _named_errors(self) -> Iterator[None]:
         try:
             yield
+        except (MemoryError, OutOfMemory) as error:
+            raise out_of_memory(self.name) from error
+        except TooBright as error:
+            raise TooBright(printable(f"{self.name}: {error}")) from error
         except Exception as error:
             if isinstance(error, EverlearnError) and not isinstance(error, BadImage):
                 raise  # the fault is not this image's alone
@@ -106,6 +110,8 @@ class MemoryItem(Item):
             content = self.content()
             if not isinstance(content, bytes):
                 content = detached(content)
+        except (MemoryError, OutOfMemory):
+            raise
         except Exception as error:  # for the worker to report, like any other bad image
             content = BadImage(str(error))
         return MemoryItem, (self.name, self.label, content)
@@ -134,18 +140,20 @@ def _warned(folder: PurePath, kind: str) -> list[str]:
 def choose_white(items: Sequence[Item]) -> float | None:
     """One white level for all of these images, or None if the usual ones suit them.
 
-    It is the smallest common range that holds an evenly spread sample of the high-bit images.
+    It is the smallest common range that holds all the high-bit images.
     """
+
+    def levels(chosen: Sequence[Item]) -> Iterator[float]:
+        for item in chosen:
+            with suppress(BadImage), item._named_errors():
+                yield fitting_white(item.content()) or 0
+
     # A JPEG never has more than 8 bits, so most collections need no look at all.
     items = [item for item in items if not item.name.lower().endswith((".jpg", ".jpeg"))]
-    levels = []
-    for count in (16, 256):
-        for item in items[:: max(1, len(items) // count)]:
-            with suppress(BadImage), item._named_errors():
-                levels.append(fitting_white(item.content()))
-        if not any(levels):
-            return None
-    return level if (level := max(filter(None, levels))) != 65535 else None
+    sampled = max(levels(items[:: max(1, len(items) // 16)]), default=0)
+    if sampled in (0, 65535):
+        return None
+    return level if (level := max(levels(items))) != 65535 else None
 
 
 def is_missing(item: Item) -> bool:
@@ -203,6 +211,13 @@ def class_name(label: object) -> str:
     # A folder's name need not be valid UTF-8, but a class name must be.
     text = str(label).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
     return nfc(text.translate(_UNSEEN)).strip()
+
+
+def distinct_names(labels: Iterable[object]) -> list[str]:
+    """By label number. ImageNet's two cranes, bird and machine, are `crane 134` and `crane 517`."""
+    names = [class_name(label) for label in labels]
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} {number}" for number, name in enumerate(names)]
 
 
 def label_order(names: Iterable[str]) -> list[str]:

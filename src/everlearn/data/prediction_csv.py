@@ -1,16 +1,15 @@
-"""Predictions as CSV that is safe in a spreadsheet, and that `learn` reads back unchanged."""
+"""Predictions as CSV that is safe in a spreadsheet, and whose corrections `learn` reads back."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from everlearn.core.text import printable
+from everlearn.core.text import printable, spreadsheet_text
 
 HEADER = ["path", "label", "confidence", "familiarity"]
-# A spreadsheet would run or trim these, or take them for one of its error values.
-_NEEDS_APOSTROPHE = re.compile(r"'*[=+\-@#\s]")
 # Also at the separators of other locales, where the rest of the cell could become a formula.
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_NEEDS_QUOTES = re.compile(r"[;\t\r]")
 
 
 def write_predictions(predictions: Iterable[Any], stream: IO[str]) -> None:
@@ -18,11 +17,15 @@ def write_predictions(predictions: Iterable[Any], stream: IO[str]) -> None:
 
     def rows() -> Iterator[Sequence[object]]:
         for number, each in enumerate(predictions):
+            row = {name: getattr(each, name) for name in HEADER}
+            for rank, guess in enumerate(each.top, 1):
+                row |= {f"top{rank}": guess.label, f"top{rank}_confidence": guess.confidence}
+            if getattr(each, "anomaly", None) is not None:
+                row |= {"anomaly": each.anomaly, "defective": each.defective}
+            row["predicted"] = each.label  # so that `learn` can tell which labels were changed
             if not number:
-                ranks = range(1, len(each.top) + 1)
-                yield HEADER + [f"top{rank}{end}" for rank in ranks for end in ("", "_confidence")]
-            guesses = [cell for guess in each.top for cell in (guess.label, guess.confidence)]
-            yield [each.path, each.label, each.confidence, each.familiarity, *guesses]
+                yield list(row)
+            yield list(row.values())
 
     write_rows(rows(), stream)
 
@@ -37,27 +40,26 @@ def write_rows(rows: Iterable[Sequence[object]], stream: IO[str]) -> None:
         if isinstance(value, float):
             return f"{value:.4f}"
         text = "" if value is None else str(value)
-        return _cell(printable(text) if on_terminal else text)
+        text = printable(text) if on_terminal else text
+        return spreadsheet_text(text.encode("utf-8", "backslashreplace").decode())
 
+    plain = csv.writer(stream, lineterminator="\n")
+    quoting_all = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in rows:
-        stream.write(",".join(map(cell, row)) + "\n")
+        cells = [cell(value) for value in row]
+        writer = quoting_all if any(map(_NEEDS_QUOTES.search, cells)) else plain
+        writer.writerow(cells)
         stream.flush()
 
 
 def is_header(headings: Sequence[str]) -> bool:
-    return {*HEADER, "top1"} <= set(headings)
+    return set(HEADER) <= set(headings) and ("predicted" in headings or "top1" in headings)
 
 
 def without_apostrophe(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _NEEDS_APOSTROPHE.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and spreadsheet_text(cell[1:]) == cell else cell
 
 
 def restore_bytes(path: str) -> str:
     """A file name that was not valid UTF-8, from the escapes that stand for its bytes."""
     return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), path)
-
-
-def _cell(text: str) -> str:
-    text = text.encode("utf-8", "backslashreplace").decode()
-    text = f"'{text}" if _NEEDS_APOSTROPHE.match(text) else text
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

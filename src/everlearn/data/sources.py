@@ -15,7 +15,7 @@ from everlearn.data.datasets import named, read_official
 from everlearn.data.datasets.imagenet import read_with_split_lists
 from everlearn.data.folder_names import class_of_folder, means_no_label
 from everlearn.data.frames import expand_frames, named_frame, video
-from everlearn.data.frames.video import is_media_name, is_video_name
+from everlearn.data.frames.video import is_media_name
 from everlearn.data.images import FORMATS, is_image_name
 from everlearn.data.items import Item, Source, file_item, gather, some
 from everlearn.data.readers import archives, in_memory, lists
@@ -116,7 +116,7 @@ def files_read(place: Path | str, split_lists: Path | None, columns: Columns) ->
     paths = [str(path) for path in split_lists.glob("*.csv")] if split_lists else []
     if isinstance(place, str):
         return sorted(paths)
-    if place.is_file() and _is_archive(DiskFile.at(place)):
+    if place.is_file() and archives.is_archive(DiskFile.at(place)):
         return sorted([*paths, str(place)])
     tree = _list(place)
     files: list[Any] = list(tree.files.values())
@@ -141,27 +141,23 @@ def _existing(source: str | Path, names: tuple[str, ...] = ()) -> Path:
     raise InputError(message)
 
 
-def _is_archive(file: File) -> bool:
-    return not is_media_name(file.name) and archives.is_archive(file)
-
-
 def _list(path: Path) -> Tree:
     if path.is_dir():
         return list_folder(path)
     if path.name.endswith(("-ubyte", "-ubyte.gz", "_32x32.mat")):
         raise InputError(f"{path} is one part of a data set. Give the folder that holds it.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+    if path.suffix.lower() in lists.SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet. Save it as CSV and give that file.")
     file = DiskFile.at(path)
     return (
         archives.list_archive(file)
-        if _is_archive(file)
+        if archives.is_archive(file)
         else Tree(path, {path.name: file}, [], is_one_file=True)
     )
 
 
 def _list_upload(file: MemoryFile) -> Tree:
-    if not _is_archive(file):
+    if not archives.is_archive(file):
         raise InputError(f"{file.name} has no label. Give one, or an archive of class folders.")
     return archives.list_archive(file)
 
@@ -173,7 +169,7 @@ def _find(images: Any, options: _Options, warnings: list[str]) -> list[Item]:
         image = entry[0] if isinstance(entry, tuple) and entry else entry  # (image, label)
         if hasattr(image, "read"):
             file = in_memory.memory_file(image, index)
-            is_archive = _is_archive(file)
+            is_archive = archives.is_archive(file)
             items += (
                 _images_in(archives.list_archive(file), options, warnings)
                 if is_archive
@@ -193,19 +189,21 @@ def _file_at(text: str) -> File | None:
 
 
 def _images_in(tree: Tree, options: _Options, warnings: list[str]) -> list[Item]:
-    if tree.is_one_file and tree.path.suffix.lower() in lists.SUFFIXES:
-        return lists.read_paths(tree, tree.path.name, options.columns, warnings)
     if tree.is_one_file and tree.path.suffix.lower() not in _PARQUET:
+        if tree.path.suffix.lower() in lists.SUFFIXES:
+            return lists.read_paths(tree, tree.path.name, options.columns, warnings)
         return [file_item(file) for file in tree.files.values()]
     warnings += tree.warnings
     tree = without_masks(_without_unused_videos(tree, options, warnings), warnings)
-    images: list[Item] = [file_item(f) for key, f in tree.files.items() if is_media_name(key)]
+    images: list[Item] = [file_item(file) for file in tree.media.values()]
     if images:
-        report_other_files(tree.files, warnings)
+        report_other_files(tree, warnings)
     elif keys := _parquet_files(tree):
         from everlearn.data.readers.parquet import image_rows
 
         images = [row for key in keys for row in image_rows(tree.files[key], options.columns)]
+    if not images and tree.is_one_file:
+        return lists.read_paths(tree, tree.path.name, options.columns, warnings)
     if not images:
         raise InputError(f"There are no {FORMATS} images in {tree.path}.")
     return images
@@ -213,7 +211,7 @@ def _images_in(tree: Tree, options: _Options, warnings: list[str]) -> list[Item]
 
 def _without_unused_videos(tree: Tree, options: _Options, warnings: list[str]) -> Tree:
     """A video with a photo's name is the moving part of a phone's live photo."""
-    videos = {key for key in tree.files if is_video_name(key)}
+    videos = {key for key in tree.media if not is_image_name(key)}
     if not videos:
         return tree
     photos = {key.rpartition(".")[0] for key in tree.files if is_image_name(key)}
@@ -239,7 +237,7 @@ def _read_tree(tree: Tree, options: _Options) -> Source:
 
 def _read_layout(tree: Tree, options: _Options, notes: list[str]) -> Source:
     """The first kind of layout that fits."""
-    has_images = any(map(is_media_name, tree.files))
+    has_images = any(map(is_media_name, tree.files))  # by name alone, which opens nothing
     packed = [key for key in tree.files if key.lower().endswith(archives.SUFFIXES)]
     only_archive = tree.files[packed[0]] if len(packed) == 1 and not tree.packed else None
     if options.split_lists:
@@ -252,9 +250,10 @@ def _read_layout(tree: Tree, options: _Options, notes: list[str]) -> Source:
 
         if found := read_parquet(tree, keys, options.columns, options.domains):
             return found
-        if not has_images:
+        if not has_images and not tree.is_one_file:
             raise InputError(f"The parquet data in {tree.path} has no column of encoded images.")
     tree = _without_unused_videos(tree, options, notes)
+    has_images = bool(tree.media)
     if found := _read_lists(tree, options.columns, notes):
         return found
     tree = without_masks(tree, notes)
@@ -284,6 +283,5 @@ def _parquet_files(tree: Tree) -> list[str]:
 
 def _read_lists(tree: Tree, columns: Columns, warnings: list[str]) -> Source | None:
     if not tree.is_one_file:
-        has_images = any(map(is_media_name, tree.files))
-        return lists.read_lists_beside(tree, columns, warnings) if has_images else None
-    return None if is_media_name(tree.path.name) else lists.read_list(tree, tree.path.name, columns)
+        return lists.read_lists_beside(tree, columns, warnings) if tree.media else None
+    return None if tree.media else lists.read_list(tree, tree.path.name, columns)

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,6 +50,30 @@ def test_image_folder_gives_its_class_names(tmp_path):
     assert reds(open_source(Subset(ImageFolder(tmp_path), [1])).train) == [("dog", 2)]
     swapped = Subset(ImageFolder(tmp_path, target_transform=lambda label: 1 - label), [0, 1])
     assert reds(open_source(swapped).train) == [("1", 1), ("0", 2)]
+
+
+class Examples(list):
+    """As much of a Hugging Face data set as is read."""
+
+    def __init__(self, column, labels, names):
+        super().__init__({"image": solid(red), column: label} for red, label in enumerate(labels))
+        self.features = {"image": None, column: SimpleNamespace(names=names)}
+
+
+class IterableDataset(Examples):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Examples, IterableDataset])
+@pytest.mark.parametrize("column", ["label", "labels", "category"])
+def test_hugging_faces_label_numbers(kind, column):
+    source = open_source(kind(column, [2, -1, 0, None, 1], ["crane", "cat", "crane"]))
+    assert reds(source.train) == [("crane 2", 0), ("crane 0", 2), ("cat", 4)]
+    assert len(source.warnings) == 1
+
+
+def test_minus_one_is_a_class_where_numbers_have_no_names():
+    assert open_source([(solid(1), -1), (solid(2), 1)]).class_names == ["-1", "1"]
 
 
 def test_an_item_pickles_without_its_data_set():

@@ -35,6 +35,17 @@ def task(image, *choices):
     return {"id": 1, "data": {"image": image}, "annotations": [{"result": results}]}
 
 
+def cvat(**images):
+    rows = [f"<image name='{name}.png'>{marks}</image>" for name, marks in images.items()]
+    return f"<?xml version='1.0' encoding='utf-8'?><annotations>{''.join(rows)}</annotations>"
+
+
+def spreadsheet(*cells):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as book:
+        book.writestr("xl/sharedStrings.xml", "".join(f"<si><t>{cell}</t></si>" for cell in cells))
+    return buffer.getvalue()
+
+
 def write(root, files):
     return write_files(root, {k: v.encode() if isinstance(v, str) else v for k, v in files.items()})
 
@@ -66,6 +77,23 @@ WITH_TEST = [
     SPLIT | {"l.csv": "/dev/train/a.png,cat\n/dev/train/b.png,dog\n/dev/test/a.png,cat"},
 ]
 WITHOUT_TEST = [
+    {
+        **{f"images/{name}": red for name, red in FLAT.items()},
+        "annotations.xml": cvat(a="<tag label='cat'/>", b="<tag label='dog'/>", c=""),
+    },
+    {
+        **{f"data/{name}": red for name, red in FLAT.items()},
+        "labels.json": json.dumps(
+            {"classes": ["dog", "cat"], "labels": {"a": 1, "b": {"label": "dog"}, "c": None}},
+            indent=4,
+        ),
+    },
+    FLAT | {"_classes.csv": "filename, Unlabeled, cat, dog\na.png,0,1,0\nb.png,0,0,1\nc.png,1,0,0"},
+    {
+        "cat (1).png": 1,
+        "b, c.png": 2,
+        "e.json": json.dumps([task("/up/0a1b2c3d-cat_1.png", "cat"), task("/up/b_c.png", "dog")]),
+    },
     {"train/001.png": 1, "train/002.png": 2, "train.csv": "id,label\n1,cat\n2,dog"},
     FLAT | {"l.csv": "mask,image,label\nc.png,a.png,cat\nc.png,b.png,dog"},
     SPLIT | {"train.csv": "id,age,label\na,1,cat\nb,2,dog", "test.csv": "id,age\na,3"},
@@ -143,20 +171,18 @@ def test_layouts_on_disk_in_a_zip_and_in_memory(tmp_path, files):
             ["in"],
             "no class folders",
         ),
-        (
-            {"p/1.png": 1, "p/2.png": 2, "q/3.png": 3, "l.csv": "f,label\np/1.png,a\np/2.png,b"},
-            ["p", "q"],
-            "give that file",
-        ),
         (PARTS | {"l.csv": "id,dx,age\na,nv,3\nb,mel,4\nc,nv,5"}, ["p1", "p2"], "give that file"),
         (PARTS | {"l.csv": "f,label\na.png,cat\nc.png,dog"}, ["p1", "p2"], "give that file"),
         (PARTS | {"l.csv": "id,dx,age\na,P1,3\nb,P1,4\nc,P2,5"}, ["p1", "p2"], ""),
         (PARTS | {"val.csv": "f,label\na.png,p1"}, ["p1", "p2"], "splits come from the folders"),
         (PARTS | {"l.csv": "a.png,0,train\nb.png,0,test"}, ["p1", "p2"], "splits come from"),
         ({"a_train/1.png": 1, "a_test/1.png": 1}, ["a_test", "a_train"], "names state splits"),
-        (FLAT | {"l.csv": "a.png,x\na.png,y"}, ["x", "y"], "different labels"),
+        (PARTS | {"a.txt": "0 .5 .5", "c.txt": "1 .5 .5"}, ["p1", "p2"], "not from a.txt, c.txt"),
+        (PARTS | {"classes.txt": "p1\np2"}, ["p1", "p2"], "not from classes.txt"),
+        (FLAT | {"l.csv": "a.png,x", "labels.mat": "?"}, ["x"], "labels.mat"),
+        (FLAT | {"README.txt": "a.png and b.png", "todo.txt": "more"}, ["in"], "todo.txt"),
         (FLAT | {"l.csv": "a.png,x\nb.png,y\nc.png,x y"}, ["x", "x y", "y"], "several labels"),
-        (FLAT | {"l.csv": "a.png,0\nb.png,-1"}, ["-1", "0"], "taken for classes: -1"),
+        (FLAT | {"l.csv": "a.png,1\nb.png,-1"}, ["-1", "1"], "come from"),
         (FLAT | {"l.csv": "a.png,x.\nb.png,ｘ"}, ["x.", "ｘ"], "look alike"),
     ],
     ids=itertools.count(),
@@ -186,6 +212,20 @@ def test_doubtful_layouts(tmp_path, files, classes, warning):
         ({"/".join("d" * 70) + "/a.png": 1}, "64 levels"),
         (FLAT | {"l.jsonl": lines({"f": "a.png", "label": {"x": 1, "y": 1}})}, "several labels"),
         ({"train/images/1.png": 1, "valid/images/1.png": 2}, "images in .* is no class"),
+        (FLAT | {"l.csv": "a.png,x\na.png,y"}, "several labels to .*a.png"),
+        (FLAT | {"l.csv": "a.png,x\nb.png,y\nc.png,x|y"}, "several labels"),
+        (FLAT | {"l.csv": "a.png,0\nb.png,-1"}, "line 2: '-1'"),
+        (FLAT | {"l.csv": "a.png,cat\nb.png,NA"}, "line 2: 'NA'"),
+        (PARTS | {"l.csv": "f,label\na.png,cat\nb.png,dog"}, "l.csv gives other labels"),
+        (FLAT | {"Book1.xlsx": "?"}, "Book1.xlsx"),
+        (PARTS | {"Book1.xlsx": spreadsheet("a.png", "cat", "c.png", "dog")}, "Book1.xlsx"),
+        (FLAT | {"imagelabels.mat": "?"}, "imagelabels.mat"),
+        (FLAT | {"val.txt": "a.png 0\nb.png 1"}, "val.txt"),
+        (FLAT | {"labels.csv": "gone.png,cat"}, "labels.csv"),
+        (FLAT | {"x/a.xml": "<annotation/>", "x/b.xml": "<annotation/>"}, "x/a.xml"),
+        (FLAT | {"annotations.xml": cvat(a="<box label='cat'/>")}, "annotations.xml"),
+        (FLAT | {"annotations.xml": cvat(a="<tag label='x'/><tag label='y'/>")}, "several labels"),
+        (FLAT | {"o.json": '{"images": [{"file": "a.png"}, {"file": "b.png"}]}'}, "o.json"),
     ],
     ids=itertools.count(),
 )
@@ -256,7 +296,28 @@ def test_parquet_variants_columns_and_joined_names(tmp_path):
         open_source(write_parquet(path, [1], image_id=[5]))
     assert reds(find_images(path)) == [("", 1)]
     source = open_source(write_parquet(path, [1, 2], ["crane", "crane"], label=[0, 1]))
-    assert "are one class: crane" in source.warnings[0]
+    assert reds(source.train) == [("crane 0", 1), ("crane 1", 2)]
+
+
+@pytest.mark.parametrize("name", ["_classes.csv", "mine.csv"])
+@pytest.mark.parametrize("heading", ["label", "class", "split", "domain", "train", "image"])
+def test_a_one_hot_class_may_have_any_name(tmp_path, name, heading):
+    write(tmp_path, FLAT | {name: f"filename, box, {heading}\na.png, 1, 0\nb.png, 0, 1"})
+    assert reds(open_source(tmp_path).train) == [("box", 1), (heading, 2)]
+
+
+def test_metadata_in_parquet_gives_the_labels(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    features = {"label": {"_type": "ClassLabel", "names": ["dog", "cat"]}}
+    table = pa.table(
+        {"file_name": list(PARTS), "label": [1, 0, -1]},
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    pq.write_table(table, path := write(tmp_path, PARTS) / "metadata.parquet")
+    assert reds(open_source(tmp_path).train) == reds(open_source(path).train) == TRAIN
+    assert len(find_images(path)) == 3
 
 
 def test_a_list_in_an_archive_reaches_nothing_outside_it(tmp_path, monkeypatch):

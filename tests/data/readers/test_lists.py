@@ -59,7 +59,9 @@ def test_encodings(tmp_path, encoding):
     ids=range(5),
 )
 def test_labels(tmp_path, cells, names):
-    assert read(tmp_path, "".join(f"a 1.png,{cell}\n" for cell in cells)).class_names == names
+    write_files(tmp_path, {f"{row}.png": row for row in range(len(cells))})
+    rows = "".join(f"{row}.png,{cell}\n" for row, cell in enumerate(cells))
+    assert read(tmp_path, rows).class_names == names
 
 
 def test_a_list_beside_unsorted_images_is_found_also_in_a_zip(tmp_path):
@@ -76,15 +78,14 @@ def test_a_first_row_with_an_unusual_ending_is_not_a_header(tmp_path):
 def test_split_column_missing_files_and_missing_labels(tmp_path):
     rows = [
         "path,label,split",
-        "a 1.png,NA,train",
-        "crème.png,NA,Test",
+        "a 1.png,Na,train",
+        "crème.png,Na,Test",
         "a 1.png,,",
-        "gone.png,NA,",
+        "gone.png,Na,",
     ]
     source = read(tmp_path, "\n".join(rows))
-    assert reds([source.train[0], *source.test]) == [("NA", 1), ("NA", 2)]
-    assert "were taken for classes: NA." in source.warnings[0]
-    assert source.warnings[1].endswith("no image or label, on line 4.")
+    assert reds([source.train[0], *source.test]) == [("Na", 1), ("Na", 2)]
+    assert source.warnings[0].endswith("no image or label, on line 4.")
     with pytest.raises(BadImage, match=r"gone\.png: No such file"):
         source.train[1].open()
 

@@ -24,7 +24,7 @@ from everlearn.data.readers.in_memory import is_path
 from everlearn.data.sources import files_read, locate, open_source
 
 MAX_SIZE = 2048
-_READING_VERSION = 2  # raise it when the readers or decoders change, to build old caches again
+_READING_VERSION = 3  # raise it when the readers or decoders change, to build old caches again
 
 
 def load_dataset(

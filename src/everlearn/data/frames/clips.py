@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from everlearn.core.errors import InputError
 from everlearn.data.frames import video
 from everlearn.data.images import BadImage, formats, tiff
-from everlearn.data.images.limits import check_bytes, check_size
+from everlearn.data.images.limits import check_bytes, check_size, load, out_of_memory
 from everlearn.data.items import FileItem, Item, MemoryItem
 from everlearn.data.readers.files import File
 
@@ -130,9 +130,7 @@ def named_frame(
     if not match or not (file := find(match[1])):
         return None
     if file not in clips:
-        kind: Any = (
-            "pages" if match[3] else "video" if video.is_video_name(file.name) else "animation"
-        )
+        kind: Any = "pages" if match[3] else "video" if video.is_video(file) else "animation"
         try:
             clip = _clip(file, DEFAULT_FPS, []) if kind == "video" else None
         except BadImage:
@@ -151,7 +149,7 @@ def _frame(clip: Clip, position: int, like: Item) -> FrameItem:
 def _clip(file: File, fps: float | None, warnings: list[str]) -> Clip | None:
     """None for a single picture."""
     name = file.name.lower()
-    if video.is_video_name(name):
+    if video.is_video(file):
         if not video.is_available():
             raise InputError(f"{file.name} is a video. {video.INSTALL}")
         try:
@@ -176,6 +174,8 @@ def _clip(file: File, fps: float | None, warnings: list[str]) -> Clip | None:
         )
     except BadImage:
         raise
+    except MemoryError as error:
+        raise out_of_memory(file.name) from error
     except Exception:  # decoding it as one picture will name the fault
         return None
     return Clip(file, "animation", _at_rate(file, times, fps)) if fps and len(times) > 1 else None
@@ -213,7 +213,7 @@ def _animation(file: File, start: int) -> _Frames:
         for index in range(count if count > 1 else 0):
             image.seek(index)
             check_size(image.width, image.height, video.MAX_PIXELS)
-            image.load()
+            load(image)
             yield round(milliseconds / 10), image.copy
             milliseconds += max(10, image.info.get("duration") or 100)  # as browsers play a 0
 

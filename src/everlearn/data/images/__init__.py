@@ -2,6 +2,6 @@
 
 from everlearn.data.images.decoding import decode, to_pixels
 from everlearn.data.images.formats import FORMATS, is_image_name
-from everlearn.data.images.limits import BadImage
+from everlearn.data.images.limits import BadImage, TooBright
 
-__all__ = ["FORMATS", "BadImage", "decode", "is_image_name", "to_pixels"]
+__all__ = ["FORMATS", "BadImage", "TooBright", "decode", "is_image_name", "to_pixels"]

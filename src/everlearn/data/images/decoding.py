@@ -4,28 +4,23 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
+from everlearn.core.errors import EverlearnError
 from everlearn.data.images import formats, tiff
+from everlearn.data.images.colour import to_srgb
 from everlearn.data.images.formats import Picture
 from everlearn.data.images.levels import NEARLY_BLACK, HighBitImage
-from everlearn.data.images.limits import BadImage, check_bytes, check_size
+from everlearn.data.images.limits import BadImage, check_bytes, check_size, load, out_of_memory
+from everlearn.data.images.orientation import orientation_of, upright
 
 _DARKEST = 8
 _READ_LIKE_FILES = ("JPEG", "MPO", "PNG", "TIFF", "HEIF")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 # A caller's PIL image may still be unread, and two threads must not read it at once.
 _callers_image = threading.Lock()
 
@@ -46,8 +41,9 @@ def decode(
     with _as_bad_image():
         picture = _picture(data, at_least, notes)
         if isinstance(picture, HighBitImage):
-            return _to_rgb(Image.fromarray(picture.to_uint8(white, notes)))
-        image = _to_rgb(_upright(picture))
+            image = Image.fromarray(picture.to_uint8(white, notes))
+            return upright(to_srgb(image, picture.info), picture.orientation)
+        image = upright(to_srgb(picture, picture.info), orientation_of(picture))
         if isinstance(data, bytes) and _is_nearly_black(image):
             notes.append(NEARLY_BLACK)
         return image
@@ -80,8 +76,10 @@ def to_pixels(image: Image.Image, size: int) -> np.ndarray:
 def _as_bad_image() -> Iterator[None]:
     try:
         yield
-    except BadImage:
+    except EverlearnError:
         raise
+    except MemoryError as error:
+        raise out_of_memory("an image") from error
     except Exception as error:  # decoders raise nearly every kind of error on damaged input
         reason = getattr(error, "strerror", None) or f"the image is damaged ({str(error).strip()})"
         raise BadImage(reason) from error
@@ -98,11 +96,10 @@ def _picture(data: Any, at_least: int | None, notes: list[str]) -> Picture:
         picture = _from_callers_image(data, notes)
     else:
         picture = data if isinstance(data, HighBitImage) else _from_array(data)
-    if isinstance(picture, Image.Image) and picture.mode.startswith(("I", "F")):
+    if isinstance(picture, Image.Image) and (grey := tiff.from_pillow(picture)):
         # Pillow would clip these to 255, not scale them. It has turned a TIFF already.
-        return (
-            tiff.from_pillow(picture if picture.format == "TIFF" else _upright(picture)) or picture
-        )
+        orientation = 1 if picture.format == "TIFF" else orientation_of(picture)
+        return replace(grey, orientation=orientation, info=picture.info)
     return picture
 
 
@@ -112,7 +109,7 @@ def _from_callers_image(image: Any, notes: list[str]) -> Picture:
         unread = file and (image.tile or image.format == "HEIF") and not image.decoderconfig
         if not unread or image.tell() or image.format not in _READ_LIKE_FILES:
             check_size(*image.size)
-            image.load()
+            load(image)
             return image
         position = file.tell()
         check_bytes(file.seek(0, io.SEEK_END) or 0)
@@ -122,41 +119,10 @@ def _from_callers_image(image: Any, notes: list[str]) -> Picture:
     return formats.read(content, None, notes)
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    try:
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # viewers show a picture whose metadata is damaged, so we do too
-        turn = None
-    if turn is not None:
-        image = image.transpose(turn)
-        # Without the rest, or decoding the result would turn it again.
-        image.info = {k: v for k, v in image.info.items() if k in ("transparency", "icc_profile")}
-    return image
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "CMYK" and image.info.get("icc_profile"):
-        image = _through_profile(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
 def _is_nearly_black(image: Image.Image) -> bool:
     """Such as a mask of zeros and ones. One bright pixel in the middle settles most images."""
     middle: Any = image.getpixel((image.width // 2, image.height // 2))
     return max(middle) <= _DARKEST and 0 < np.max(image.getextrema()) <= _DARKEST
-
-
-def _through_profile(image: Image.Image) -> Image.Image:
-    from PIL import ImageCms
-
-    profile, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-    try:
-        return ImageCms.profileToProfile(image, profile, screen, outputMode="RGB") or image
-    except ImageCms.PyCMSError:
-        return image
 
 
 def _from_array(data: Any) -> Picture:

@@ -10,8 +10,17 @@ import numpy as np
 from PIL import Image
 
 from everlearn.data.images import repair, tiff
+from everlearn.data.images.colour import stated_codes
 from everlearn.data.images.levels import HighBitImage
-from everlearn.data.images.limits import MAX_JPEG_PIXELS, MAX_PIXELS, BadImage, check_size
+from everlearn.data.images.limits import (
+    MAX_JPEG_PIXELS,
+    MAX_PIXELS,
+    BadImage,
+    check_memory,
+    check_size,
+    load,
+)
+from everlearn.data.images.orientation import orientation_of
 
 FORMATS = "JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF or HEIC"
 SUFFIXES = (
@@ -25,6 +34,13 @@ Picture = Image.Image | HighBitImage
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def is_image(start: bytes) -> bool:
+    """By the first 64 bytes of a file."""
+    with suppress(BadImage):
+        return start.startswith(tiff.MAGIC) or bool(_decoder(start))
+    return False
 
 
 def read(content: bytes, at_least: int | None, notes: list[str]) -> Picture:
@@ -54,7 +70,19 @@ def open_unread(file: IO[bytes]) -> Any:
     """A Pillow image of which only the header has been read."""
     start = file.read(64)
     file.seek(0)
-    return _decoder(start)(file)
+    try:
+        return _decoder(start)(file)
+    except OSError:
+        if start[8:12] == b"WEBP":  # whose decoder takes its memory before it tells the size
+            check_memory(*_webp_size(start))
+        raise
+
+
+def _webp_size(start: bytes) -> tuple[int, int]:
+    """From any of the format's three headers, to within a pixel."""
+    at, bits, step = {b"X": (24, 24, 24), b"L": (21, 14, 14)}.get(start[15:16], (26, 14, 16))
+    sides = int.from_bytes(start[at : at + 6], "little")
+    return sides % 2**bits + 1, (sides >> step) % 2**bits + 1
 
 
 def _load(content: bytes, at_least: int | None, notes: list[str]) -> Picture:
@@ -68,14 +96,23 @@ def _load(content: bytes, at_least: int | None, notes: list[str]) -> Picture:
     check_size(*image.size)
     if image.format in ("GIF", "PNG", "WEBP") and _is_animated(image):
         notes.append("is an animation, and only its first frame is used. Give --fps for more")
-    wide_colour = image.format == "PNG" and content[24:26] == b"\x10\x02"
-    image.load()
-    if wide_colour and not image.getexif():  # Pillow keeps the high byte of each value
-        return HighBitImage(np.asarray(image).astype(np.uint16) * 257)
+    load(image)
+    if image.format in ("PNG", "HEIF", "AVIF") and (codes := stated_codes(content)):
+        image.info["colour_codes"] = codes
+    if image.format == "PNG" and content[24:26] == b"\x10\x02":
+        values = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(content)
+        return HighBitImage(values, orientation=orientation_of(image), info=image.info)
     # libheif turns a picture by the container's own boxes alone, and hides the EXIF tag.
     if (turn := image.info.get("original_orientation")) and not _has_turn_box(content):
         image.getexif()[0x0112] = turn
     return image
+
+
+def _low_bytes(png: bytes) -> np.ndarray:
+    """Pillow keeps the first byte of each 16-bit colour, so it is told the other byte order."""
+    image = open_unread(io.BytesIO(png))
+    image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]
+    return np.asarray(image)
 
 
 def _is_animated(image: Any) -> bool:

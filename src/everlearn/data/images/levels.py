@@ -1,22 +1,24 @@
 """Images with more than 8 bits for each value, and which value stands for white."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from everlearn.data.images.limits import BadImage
+from everlearn.data.images.limits import BadImage, TooBright
 
 NEARLY_BLACK = "is nearly black"
-_SET_WHITE = "The setting data.white_level says which value is white"
 _CAMERA_LEVELS = (255, 1023, 4095, 16383, 65535)
 
 
 @dataclass(frozen=True)
 class HighBitImage:
-    values: np.ndarray  # (H, W) or (H, W, channels), upright
+    values: np.ndarray  # (H, W) or (H, W, channels)
     declared: tuple[float, float] | None = None  # black and white, where the file states them
     inverted: bool = False
+    orientation: int = 1
+    info: dict[Any, Any] = field(default_factory=dict)  # as a PIL image's, for the colours
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
@@ -50,10 +52,16 @@ class HighBitImage:
         black, white = self.declared or (0, white or self.usual_white)
         low, high = ((value - black) / (white - black) for value in self.extremes)
         span = f"its values run from {self.extremes[0]:g} to {self.extremes[1]:g}"
+        # Resizing overshoots, so floats up to 1.5 still count as running to 1.
+        if not self.declared and self.extremes[1] > white + min(1, white / 2):
+            raise TooBright(
+                f"{span}, and white is only {white:g}. Start a new model or run with "
+                f"--set data.white_level={self.fitting_white:.0f}."
+            )
         if low < -0.1 or high > 1.5:
-            notes.append(f"is clipped to {black:g}–{white:g}, but {span}. {_SET_WHITE}")
+            notes.append(f"is clipped to {black:g}–{white:g}, but {span}")
         elif 0 < high < 0.08 and not self.inverted:
-            notes.append(f"{NEARLY_BLACK}: {span}, and white is {white:g}. {_SET_WHITE}")
+            notes.append(f"{NEARLY_BLACK}: {span}, and white (data.white_level) is {white:g}")
         with np.errstate(all="ignore"):
             scaled = (self.values.astype(np.float32) - black) * (255 / (white - black))
             if self.values.shape[2:] == (4,):  # opacity has a range of its own

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
 from everlearn.data.images.levels import HighBitImage
-from everlearn.data.images.limits import MAX_PIXELS, BadImage, check_size
+from everlearn.data.images.limits import MAX_PIXELS, BadImage, check_size, load
 
 MAX_PAGES = 10_000
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _DESCRIPTION, _ORIENTATION = 254, 258, 262, 270, 274
 _MAX_VALUE, _SAMPLE_FORMAT, _SIGNED_MIN_VALUE, _SIGNED_MAX_VALUE = 281, 339, 340, 341
-_SAMPLES, _EXTRA_SAMPLES = 277, 338
+_SAMPLES, _EXTRA_SAMPLES, _PROFILE = 277, 338, 34675
 _THUMBNAIL_OR_MASK = 0b101
 _BIG_ENDIAN_BIGTIFF = MAGIC[3]  # which Pillow takes for a small TIFF
 
@@ -75,7 +76,7 @@ class Tiff:
         ]
         values = np.dstack([*planes, np.zeros_like(planes[0])][:3])
         if isinstance(first, HighBitImage):
-            return HighBitImage(values, first.declared, first.inverted)
+            return replace(first, values=values)
         return Image.fromarray(values)
 
     def _page(self, number: int) -> Image.Image | HighBitImage:
@@ -97,7 +98,7 @@ class Tiff:
         if wide_colour:
             with suppress(BadImage):
                 return self._with_tifffile(number)
-        image.load()
+        load(image)
         if wide_colour:
             return _tagged(np.asarray(image).astype(np.uint16) * 257, tags)
         return from_pillow(image) or image.copy()
@@ -109,7 +110,11 @@ class Tiff:
         with tifffile.TiffFile(self.file, name="image.tif") as file:
             page = file.pages[number].aspage()
             check_size(page.imagewidth, page.imagelength)
-            tags = {tag.code: tag.value for tag in page.tags if tag.count <= 1024}
+            tags = {
+                tag.code: tag.value
+                for tag in page.tags
+                if tag.count <= 1024 or tag.code == _PROFILE
+            }
             if page.size > 4 * MAX_PIXELS:
                 raise BadImage(f"it is over the limit of {4 * MAX_PIXELS:,} values in all channels")
             if page.imagedepth > 1 or page.photometric > 2:
@@ -120,10 +125,7 @@ class Tiff:
             values = np.moveaxis(values, 0, -1) if page.axes.startswith("S") else values
         if values.ndim == 3:
             values = _as_colours(values, _bands(tags))
-        orientation = int(_first(tags, _ORIENTATION, 1))
-        values = values.swapaxes(0, 1) if orientation > 4 else values
-        values = values[:: -1 if orientation in (3, 4, 7, 8) else 1]
-        return _tagged(values[:, :: -1 if orientation in (2, 3, 6, 7) else 1], tags)
+        return replace(_tagged(values, tags), orientation=int(_first(tags, _ORIENTATION, 1)))
 
 
 def from_pillow(image: Image.Image) -> HighBitImage | None:
@@ -165,7 +167,8 @@ def _tagged(values: np.ndarray, tags: Mapping[int, Any]) -> HighBitImage:
     if not white and bits < 16 and values.dtype.kind == "u":
         white = 2**bits - 1
     declared = (float(black), float(white)) if white > black else None
-    return HighBitImage(values, declared, inverted=_first(tags, _PHOTOMETRIC, 1) == 0)
+    inverted = _first(tags, _PHOTOMETRIC, 1) == 0
+    return HighBitImage(values, declared, inverted, info={"icc_profile": tags.get(_PROFILE)})
 
 
 def _first(tags: Mapping[int, Any], tag: int, default: int) -> Any:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from everlearn.core.errors import EverlearnError, InputError
+from everlearn.data.frames.video import is_media_name
 from everlearn.data.readers.files import (
     MAX_DEPTH,
     DiskFile,
@@ -79,6 +80,8 @@ class _LocalMember:
     def __reduce__(self) -> tuple[type, tuple[str, bytes]]:
         try:
             return MemoryFile, (self.name, self.read())
+        except MemoryError:
+            raise
         except Exception:  # the worker skips and names it, as an empty file
             return MemoryFile, (self.name, b"")
 
@@ -115,16 +118,24 @@ class _Spool:
 
 
 def is_archive(file: File) -> bool:
+    return _kind(file) is not None
+
+
+def _kind(file: File) -> Callable[[File, list[str]], _Members] | None:
+    """Its reader, by content. A damaged archive is known by its name, to be called damaged."""
+    name = file.name.lower()
+    if is_media_name(name):
+        return None
     try:
         with file.open() as stream:
             start = stream.read(262)
     except OSError as error:
         raise unreadable(file, error) from error
-    return (
-        start.startswith((b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
-        or start[257:] == b"ustar"
-        or file.name.lower().endswith(SUFFIXES)
-    )
+    if start.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or start[257:] == b"ustar":
+        return _tar_members
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) or name.endswith(".zip"):
+        return _zip_members
+    return _tar_members if name.endswith(SUFFIXES) else None
 
 
 def list_archive(archive: File) -> Tree:
@@ -132,9 +143,7 @@ def list_archive(archive: File) -> Tree:
     folders: list[str] = []
     warnings: list[str] = []
     try:
-        with archive.open() as stream:
-            is_zip = stream.read(2) == b"PK" or archive.name.lower().endswith(".zip")
-        for key, file in _zip_members(archive, warnings) if is_zip else _tar_members(archive):
+        for key, file in (_kind(archive) or _tar_members)(archive, warnings):
             if key.count("/") > MAX_DEPTH:
                 raise too_deep(archive.name, key)
             if not key or any(is_hidden(part) for part in key.split("/")):
@@ -209,7 +218,7 @@ def _zip_members(file: File, warnings: list[str]) -> _Members:
             yield key, _LocalMember(f"{file.name}/{key}", size, read)
 
 
-def _tar_members(file: File) -> _Members:
+def _tar_members(file: File, warnings: list[str]) -> _Members:
     packed, unpacked = file.size, 0
     found: dict[str, _Slice | _LocalMember] = {}
     with file.open() as stream, tarfile.open(fileobj=stream) as archive:

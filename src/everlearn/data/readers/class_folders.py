@@ -8,7 +8,6 @@ from functools import cached_property
 
 from everlearn.core.errors import InputError
 from everlearn.data.folder_names import class_of_folder, means_no_label
-from everlearn.data.frames.video import is_media_name
 from everlearn.data.images import FORMATS
 from everlearn.data.items import FileItem, Item, Source, class_name, file_item, gather, some
 from everlearn.data.readers.files import File, Tree, base_name
@@ -60,7 +59,7 @@ _Class = tuple[int, str, str, _Folder]  # split, domain, class name, and the fol
 def read_class_folders(tree: Tree, domains: bool) -> Source:
     """With `domains`, there is one more level of folders above the classes."""
     warnings: list[str] = []
-    images = [(key, file) for key, file in tree.files.items() if is_media_name(key)]
+    images = list(tree.media.items())
     if all(_TEACHABLE_MACHINE.fullmatch(base_name(key)) for key, _ in images):
         labels = [class_name(base_name(key).rpartition("-!-")[0]) for key, _ in images]
         return gather(
@@ -70,8 +69,7 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
         tree.path.stem if tree.packed else tree.path.resolve().name, images, tree.folders
     )
     one_class = not root.filled  # otherwise a loose file, such as a README, is in no class
-    in_classes = {key: file for key, file in tree.files.items() if one_class or "/" in key}
-    report_other_files(in_classes, warnings)
+    report_other_files(tree, warnings, also_loose=one_class)
 
     while inner := _wrapped(root, tree.packed):
         _report_loose(root, warnings)
@@ -111,8 +109,9 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
     return gather_splits(items, warnings, sorted(names))
 
 
-def report_other_files(files: Mapping[str, File], warnings: list[str]) -> None:
-    if others := [file.name for key, file in files.items() if not is_media_name(key)]:
+def report_other_files(tree: Tree, warnings: list[str], also_loose: bool = True) -> None:
+    keys = (key for key in tree.files if key not in tree.media and (also_loose or "/" in key))
+    if others := [tree.files[key].name for key in keys]:
         warnings.append(f"Ignored files that are not named as {FORMATS}: {some(others, 3)}.")
 
 

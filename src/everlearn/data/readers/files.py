@@ -7,10 +7,13 @@ import re
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Protocol
 
-from everlearn.core.errors import InputError
+from everlearn.core.errors import EverlearnError, InputError
+from everlearn.data.images import is_image_name
+from everlearn.data.images.limits import out_of_memory
 
 MAX_DEPTH = 64
 MAX_FILES = 5_000_000
@@ -84,6 +87,13 @@ class Tree:
     packed: bool = False
     is_one_file: bool = False
     warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def media(self) -> dict[str, File]:
+        """The images and videos."""
+        from everlearn.data.frames.video import is_video  # which imports this module
+
+        return {key: f for key, f in self.files.items() if is_image_name(key) or is_video(f)}
 
     def named(self, name: str) -> File | None:
         """The one file of this name, at any depth."""
@@ -161,16 +171,16 @@ def read_bytes(file: File) -> bytes:
 def read_text(file: File, warnings: list[str]) -> str:
     from bs4 import UnicodeDammit
 
-    if not (content := read_bytes(file)):  # which UnicodeDammit would call undecodable
-        return ""
-    # In a fixed order, because file names hold too little language for a statistical guess.
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    # In a fixed order, because a list holds too little language for a statistical guess.
+    decoded = UnicodeDammit(read_bytes(file), user_encodings=["utf-8", "windows-1252"])
     if not (decoded.original_encoding or "utf").startswith("utf"):
         warnings.append(f"{file.name} is not UTF-8, so it was read as {decoded.original_encoding}.")
     return decoded.unicode_markup or ""
 
 
-def unreadable(file: File, error: object) -> InputError:
+def unreadable(file: File, error: object) -> EverlearnError:
+    if isinstance(error, MemoryError):
+        return out_of_memory(file.name)
     if reason := getattr(error, "strerror", None):
         return InputError(f"Cannot read {file.name}: {reason}.")
     reason = str(error).strip().partition("\n")[0].rstrip(".:")[:200]

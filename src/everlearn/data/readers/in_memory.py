@@ -10,10 +10,19 @@ from PIL import Image
 
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
-from everlearn.data.items import Item, MemoryItem, Source, class_name, file_item, gather
+from everlearn.data.items import (
+    Item,
+    MemoryItem,
+    Source,
+    class_name,
+    distinct_names,
+    file_item,
+    gather,
+)
+from everlearn.data.readers.columns import HEADINGS
 from everlearn.data.readers.files import DiskFile, MemoryFile
 
-_IMAGE_KEYS, _LABEL_KEYS = ("image", "img"), ("label", "fine_label")
+_IMAGE_KEYS, _LABEL_KEYS = ("image", "img"), HEADINGS["label"]
 _dataset_lock = threading.Lock()  # nothing says that a caller's data set is thread-safe
 
 
@@ -28,6 +37,12 @@ class _Example(MemoryItem):
             example = self.image[self.index]
         image = example[0] if isinstance(example, tuple | list) else example
         return image_item(image, self.index).content()
+
+
+class _Streamed(list):
+    """The examples of a data set that can be read only once, with its class names."""
+
+    features: Any = None
 
 
 def is_path(data: object) -> bool:
@@ -94,7 +109,8 @@ def read_dataset(dataset: Any) -> Source:
         raise InputError("Give the data set, not its loader: loader.dataset.")
     indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not indexed or _is_a(dataset, "IterableDataset"):
-        dataset = list(as_images(dataset))
+        streamed, dataset = dataset, _Streamed(as_images(dataset))
+        dataset.features = getattr(streamed, "features", None)
     if isinstance(dataset, list | tuple) and dataset and _is_a(dataset[0], "Dataset"):
         raise InputError(
             "This is a list of data sets. Join them with ConcatDataset or, to make each a task "
@@ -105,11 +121,15 @@ def read_dataset(dataset: Any) -> Source:
     items = []
     for index, (whole, row) in enumerate(origins):
         label, names = _label(whole, row), classes[id(whole)]
-        text = label_text(label)
+        text = "" if label is None else label_text(label)
+        if not text or (text == "-1" and names and not isinstance(label, str)):
+            continue  # Hugging Face's marks for an image without a label
         if not isinstance(label, str) and text.isdecimal() and int(text) < len(names):
             text = names[int(text)]
         items.append(replace(_example(whole, row, index), label=text))
     warnings = []
+    if unlabelled := len(origins) - len(items):
+        warnings.append(f"Ignored {unlabelled:,} images without a label.")
     if any(classes.values()) and not all(classes.values()):
         warnings.append(
             "Some of the joined data sets have no class names, so their numbers are the names."
@@ -136,10 +156,15 @@ def _no_labels() -> InputError:
 
 def _pair(example: Any) -> tuple[Any, Any]:
     if isinstance(example, Mapping):
-        example = [example[k] for k in (*_IMAGE_KEYS, *_LABEL_KEYS) if k in example]
+        keys = _first_key(example, _IMAGE_KEYS), _first_key(example, _LABEL_KEYS)
+        example = [example[key] for key in keys if key]
     if not isinstance(example, tuple | list) or len(example) < 2:
         raise _no_labels()
     return example[0], example[1]
+
+
+def _first_key(example: Mapping[str, Any], keys: Iterable[str]) -> str:
+    return next((key for key in keys if key in example), "")
 
 
 def _is_a(data: Any, name: str) -> bool:
@@ -190,7 +215,8 @@ def _classes(dataset: Any) -> list[str]:
         return []  # the numbers may no longer index the names
     names = getattr(dataset, "classes", None)
     if isinstance(features := getattr(dataset, "features", None), Mapping):
-        names = getattr(features.get("label", features.get("fine_label")), "names", None)
+        feature = features.get(_first_key(features, _LABEL_KEYS))
+        names = getattr(getattr(feature, "feature", feature), "names", None)
     if not isinstance(names, list | tuple):
         return []
-    return [class_name(name[0] if isinstance(name, tuple) else name) for name in names]
+    return distinct_names(name[0] if isinstance(name, tuple) else name for name in names)

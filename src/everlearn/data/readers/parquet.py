@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +16,15 @@ import pyarrow.parquet as pq
 
 from everlearn.core.errors import InputError
 from everlearn.data.images import BadImage
-from everlearn.data.items import Item, Source, class_name, file_item, label_order, some
+from everlearn.data.items import (
+    Item,
+    Source,
+    class_name,
+    distinct_names,
+    file_item,
+    label_order,
+    some,
+)
 from everlearn.data.readers.columns import HOW_TO_NAME, Columns, find_column, splits_of
 from everlearn.data.readers.files import (
     MAX_FILES,
@@ -82,7 +90,7 @@ def _row_group(column: _Column, group: int) -> pa.ChunkedArray:
 def _reading(file: File) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:
         raise unreadable(file, error) from error
 
 
@@ -113,8 +121,6 @@ def read_parquet(tree: Tree, keys: list[str], named: Columns, domains: bool) -> 
             labels, names = table.labels()
             in_domain, in_split = table.texts("domain"), table.splits()
         declared |= dict.fromkeys(names)
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            warnings.append(f"Several label numbers in {file.name} are one class: {some(twice)}.")
         if unlabelled := labels.count(""):
             warnings.append(f"Ignored {unlabelled:,} rows without a label in {file.name}.")
         folder = base_name(_variant(key)) if domains else ""
@@ -144,6 +150,19 @@ def image_rows(file: File, named: Columns) -> list[_Row]:
         raise InputError(f"{file.name} is over the limit of {MAX_FILES:,} rows.")
     places = ((group, row) for group, size in enumerate(sizes) for row in range(size))
     return [_Row(f"{file.name} row {n}", "", column, *place) for n, place in enumerate(places)]
+
+
+def records_of(file: File) -> list[dict[str, Any]]:
+    """The rows of a file that lists images and holds none, with names for label numbers."""
+    with _lock, _reading(file):
+        table = _Table(file, "", {})
+        if table.table.metadata.num_rows > MAX_FILES:
+            raise InputError(f"{file.name} is over the limit of {MAX_FILES:,} rows.")
+        records = table.table.read(table.others, use_threads=False).to_pylist()
+    for record in records:
+        for column in record.keys() & table.names.keys():
+            record[column] = _label(file, table.single(column, record[column]), table.names[column])
+    return records
 
 
 def _variant(key: str) -> str:
@@ -198,7 +217,7 @@ class _Table:
                 name: f.get("feature", f) for name, f in features.items() if isinstance(f, dict)
             }
             self.names = {
-                column: [class_name(name) for name in feature["names"]]
+                column: distinct_names(feature["names"])
                 for column, feature in features.items()
                 if "names" in feature
             }
@@ -216,7 +235,7 @@ class _Table:
         if not (column := column or self.column(role)):
             return [""] * self.table.metadata.num_rows
         values = [
-            self._single(column, value)
+            self.single(column, value)
             for value in self.table.read([column], use_threads=False).column(0).to_pylist()
         ]
         texts = {
@@ -265,7 +284,7 @@ class _Table:
         )
         return self.column("split") or next(flags, None)
 
-    def _single(self, column: str, value: Any) -> Any:
+    def single(self, column: str, value: Any) -> Any:
         if isinstance(value, list) and len(value) < 2:
             value = value[0] if value else None
         if isinstance(value, list | dict):

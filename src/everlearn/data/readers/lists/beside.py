@@ -6,42 +6,57 @@ from os.path import normpath, relpath
 from pathlib import Path
 
 from everlearn.core.errors import InputError
-from everlearn.data.frames.video import is_media_name
 from everlearn.data.items import Source, class_name, is_missing, some
 from everlearn.data.readers.columns import Columns, find_column, heading
 from everlearn.data.readers.files import Tree, base_name, folder_name
 from everlearn.data.readers.lists.paths import UnclearPaths
-from everlearn.data.readers.lists.reader import NoLabels, Splits, labelled_images, states_splits
+from everlearn.data.readers.lists.reader import (
+    ROBOFLOW,
+    NoLabels,
+    Splits,
+    labelled_images,
+    states_splits,
+)
 from everlearn.data.readers.lists.rows import SUFFIXES, cell_at
 from everlearn.data.readers.lists.table import Table, read_table
+from everlearn.data.readers.lists.unread import find_unread
 from everlearn.data.readers.splits import gather_splits, is_filler, parse_split, split_in_path
 
-_METADATA, _ONE_HOT = ("metadata.csv", "metadata.jsonl"), "_classes.csv"  # Hugging Face, Roboflow
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face
+_IF_NOT_LABELS = "If those are not the labels, move them away, or give each folder with --label."
 _MAX_LISTS = 50  # more than that are notes on single images
 
 
 def read_lists_beside(tree: Tree, named: Columns, warnings: list[str]) -> Source | None:
-    """None if the folders give the labels. A list that contradicts them gets a warning."""
+    """None if the folders give the labels. No file that may hold others goes unmentioned."""
     is_unsorted = _is_unsorted(tree)
     samples = _samples(tree, named, must_read=is_unsorted)
     keys = [key for key, table in samples.items() if _outranks_folders(key, table)]
     if named or is_unsorted:
         keys = keys or list(samples)
-    if not keys:
-        warnings += [
-            f"The {what} come from the folders. To use those in {table.name}, give that file."
-            for table in samples.values()
-            if (what := _differs_from_folders(table, tree.path))
-        ]
-        return None
     # Beside a list with a label column, one without is for something else: Kaggle's test.csv.
     headed = [key for key in keys if _label_column(samples[key], named) is not None]
-    return _read(tree, headed or keys, named)
+    if found := _read(tree, headed or keys, named):
+        # A list that was found may come with other forms of it, and with the names of classes.
+        if left := [tree.files[key].name for key in find_unread(tree, samples)[0]]:
+            warnings.append(f"Any labels in {some(left, 3)} are not read.")
+        return found
+    for table in samples.values():
+        _compare_with_folders(table, tree.path, warnings)
+    possible, certain = find_unread(tree, samples)
+    if decisive := possible if is_unsorted else certain:
+        raise InputError(
+            f"{tree.path} seems to have labels in {some(decisive, 3)}, in a form that is not read "
+            f"there. Give a CSV file with a path and a label in each row. {_IF_NOT_LABELS}"
+        )
+    if possible:
+        warnings.append(f"The labels come from the folders, and not from {some(possible, 3)}.")
+    return None
 
 
 def _is_unsorted(tree: Tree) -> bool:
     """Whether the images lie in one folder, or in one for each split that is not a class."""
-    folders = {folder_name(key) for key in tree.files if is_media_name(key)}
+    folders = {folder_name(key) for key in tree.media}
     names = {base_name(folder) for folder in folders}
     are_splits = all(parse_split(name) or is_filler(name) for name in names)
     return len(folders) == 1 or (are_splits and len(folders) == len({*map(split_in_path, folders)}))
@@ -50,7 +65,7 @@ def _is_unsorted(tree: Tree) -> bool:
 def _samples(tree: Tree, named: Columns, must_read: bool) -> dict[str, Table]:
     """The first rows of each list that leads to images."""
     keys = [key for key in tree.files if key.lower().endswith(SUFFIXES)]
-    own = {key for key in keys if base_name(key) in (*_METADATA, _ONE_HOT)}
+    own = {key for key in keys if base_name(key) in (*_METADATA, ROBOFLOW)}
     path = {"path": named["path"]} if "path" in named else {}
     samples = {}
     for key in keys if len(keys) <= _MAX_LISTS else sorted(own):
@@ -86,7 +101,7 @@ def _read(tree: Tree, keys: list[str], named: Columns) -> Source | None:
             splits[split] += items
     warnings.insert(0, f"The labels come from {some([tree.files[k].name for k in lists], 3)}.")
     used = {normpath(item.name.partition("#")[0]) for items in splits.values() for item in items}
-    images = (file.name for key, file in tree.files.items() if is_media_name(key))
+    images = (file.name for file in tree.media.values())
     if left := [name for name in images if normpath(name.partition("#")[0]) not in used]:
         warnings.append(f"Ignored images that no list labels: {some(left, 3)}.")
     return gather_splits(splits, warnings)
@@ -102,24 +117,29 @@ def _label_column(table: Table, named: Columns) -> int | None:
 def _outranks_folders(key: str, table: Table) -> bool:
     """Metadata does not if it holds only captions, or only a number for each class folder."""
     if base_name(key) not in _METADATA:
-        return base_name(key) == _ONE_HOT
+        return base_name(key) == ROBOFLOW
     found = _by_folder(_placed_rows(table), _label_column(table, {}))
     return bool(found) and not (len(found) > 1 and _are_class_numbers(found))
 
 
-def _differs_from_folders(table: Table, root: Path) -> str | None:
-    """What a list may say that the folders do not: "labels" or "splits"."""
+def _compare_with_folders(table: Table, root: Path, warnings: list[str]) -> None:
+    """Refuse a list that divides the folders' images by label, and name one that says more."""
     rows, label_at = _placed_rows(table), _label_column(table, {})
     others = {at for _, cells in rows for at in range(min(len(cells), 64))} - {table.path_at}
     columns = [_by_folder(rows, at) for at in (others if label_at is None else [label_at])]
     columns = [found for found in columns if found]
+    note = f"come from the folders. To use those in {table.name}, give that file."
     if columns and not any(_are_class_numbers(c) or _are_folder_names(c) for c in columns):
-        return "labels"
-    if any(parse_split(relpath(folder, root)) for folder in {folder for folder, _ in rows}):
-        return None
-    with suppress(InputError):
-        return "splits" if rows and states_splits(table) else None
-    return None
+        if label_at is not None and any(len(labels) > 1 for labels in columns[0].values()):
+            raise InputError(
+                f"{table.name} gives other labels than the folders do. To use them, give that "
+                f"file. {_IF_NOT_LABELS}"
+            )
+        warnings.append(f"The labels {note}")
+    elif rows and not any(parse_split(relpath(folder, root)) for folder in dict(rows)):
+        with suppress(InputError):
+            if states_splits(table):
+                warnings.append(f"The splits {note}")
 
 
 def _placed_rows(table: Table) -> list[tuple[Path, list[str]]]:

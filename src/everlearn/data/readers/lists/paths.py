@@ -29,6 +29,7 @@ from everlearn.data.readers.splits import split_in_path
 _SEARCHED_LEVELS = 4
 _PARQUET_ROW = re.compile(r"(.+) row \d+", re.DOTALL)
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
+_AS_UPLOADED = "/"  # marks a name as Label Studio stores it, such as cat_1.jpg for cat (1).jpg
 
 
 class UnclearPaths(InputError):
@@ -60,7 +61,9 @@ class Finder:
             text = unquote(text).rpartition("?d=")[2].partition("?")[0]
         wanted = "/" + _fold(text).removeprefix("./")
         name = base_name(wanted)
-        named = self._by_name.get(name) or self._by_name.get(_UPLOAD_PREFIX.sub("", name), [])
+        uploaded = _UPLOAD_PREFIX.sub("", name)
+        spellings = (name, uploaded, _AS_UPLOADED + uploaded)
+        named = next(filter(None, map(self._by_name.get, spellings)), [])
         found = [
             (key, file)
             for key, file in named
@@ -154,7 +157,8 @@ class Finder:
                 stem = base_name(path).rpartition(".")[0]
                 # A spreadsheet drops the zeros at the start of a number.
                 number = stem.lstrip("0") or "0" if stem.isdecimal() else stem
-                for name in {base_name(path), stem, number}:
+                uploaded = re.sub(r"[^-\w.]", "", base_name(path).replace(" ", "_"))
+                for name in {base_name(path), stem, number, _AS_UPLOADED + uploaded}:
                     found[name].append((path, file))
         return found
 

@@ -21,7 +21,10 @@ from everlearn.data.readers.lists.rows import Row, cell_at, clean, whole_number
 from everlearn.data.readers.lists.table import Table, read_table
 from everlearn.data.readers.splits import TRAIN, gather_splits, split_in_path, split_named
 
-_GAP_WORDS = ("na", "n/a", "nan", "null")  # each is also some real class's name
+ROBOFLOW = "_classes.csv"
+
+# How R, pandas and databases write a missing value. Each is also some real class's name.
+_GAP_WORDS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", "\\N")
 _SEVERAL_LABELS = re.compile(r"""\[.+,.+\]|\{\s*["'].*["']\s*:.*\}""")
 _LIST_OF_ONE = re.compile(r"""\[(["'])(.+)\1\]""")  # as pandas writes it
 _ROW_NUMBERS = ("", "unnamed:_0")  # the headings that pandas and R give them
@@ -49,11 +52,16 @@ def read_paths(tree: Tree, key: str, named: Columns, warnings: list[str]) -> lis
 
 def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bool) -> Splits:
     """For a list that is not `alone`, its own name tells the split of rows that state none."""
-    label_at = find_column("label", table.header, named, table.name)
-    label_at = None if label_at == table.path_at else label_at
-    domain_at = find_column("domain", table.header, named, table.name)
-    split_at, split_of = _split_column(table, named, label_at, warnings)
-    label_of = _labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
+    label_at = domain_at = split_at = None
+    split_of: dict[str, int] = {}
+    if "label" not in named and _is_one_hot(table):  # whatever its classes are called
+        label_of = _one_hot(table, [i for i in range(len(table.header)) if i != table.path_at])
+    else:
+        label_at = find_column("label", table.header, named, table.name)
+        label_at = None if label_at == table.path_at else label_at
+        domain_at = find_column("domain", table.header, named, table.name)
+        split_at, split_of = _split_column(table, named, label_at, warnings)
+        label_of = _labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
     rows = _reviewed(table, label_at, warnings) if table.is_of_predictions else table.rows
     is_headed = label_at is not None and table.header
     folder_splits = _folder_splits(table, label_of, warnings) if split_at is None else {}
@@ -90,7 +98,7 @@ def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bo
         item = replace(item, label=label, domain=class_name(cell_at(cells, domain_at)))
         splits[(TRAIN if alone else table.split) if split is None else split].append(item)
     _report_lines(table, incomplete, "image or label", warnings)
-    _report_doubles(table, splits, warnings)
+    _refuse_doubles(table, splits)
     return splits
 
 
@@ -131,7 +139,7 @@ def _folder_splits(
     return splits
 
 
-def _report_doubles(table: Table, splits: Splits, warnings: list[str]) -> None:
+def _refuse_doubles(table: Table, splits: Splits) -> None:
     """Such as a list with one row for each annotator, or for each object in a photo."""
     first: dict[str, str] = {}
     doubles = {
@@ -141,7 +149,9 @@ def _report_doubles(table: Table, splits: Splits, warnings: list[str]) -> None:
         if first.setdefault(item.name, item.label) != item.label
     }
     if doubles:
-        warnings.append(f"Images with different labels in {table.name}: {some([*doubles], 3)}.")
+        raise InputError(
+            f"{table.name} gives several labels to {some([*doubles], 3)}. Keep one row for each."
+        )
 
 
 def _report_lines(table: Table, lines: list[int], lacking: str, warnings: list[str]) -> None:
@@ -208,18 +218,21 @@ def _labels(
         raise NoLabels(f"The label column of {table.name} is empty.")
     if table.is_of_predictions:  # these are class names already
         return lambda line, row: class_name(cell_at(row, at))
-    if several := sorted(filter(_SEVERAL_LABELS.fullmatch, cells)):
+    joined = sorted(cell for cell in cells if _joins(cell, cells))
+    several = [cell for cell in joined if re.search("[|;,]", cell)]
+    if several := several or sorted(filter(_SEVERAL_LABELS.fullmatch, cells)):
         raise InputError(f"{table.name} gives an image several labels: {several[0]:.80}. Keep one.")
-    if joined := sorted(cell for cell in cells if _joins(cell, cells)):
+    if joined:  # "hot dog" is one class, also beside "hot" and "dog"
         warnings.append(
             f"These labels in {table.name} look like several labels, and were each taken for "
             f"one class: {some(joined, 3)}."
         )
-    gaps = (*_GAP_WORDS, "-1") if {"0", "0.0"} & cells else _GAP_WORDS
-    if doubtful := sorted(cell for cell in cells if cell.lower().removesuffix(".0") in gaps):
-        warnings.append(
-            f"These labels in {table.name} were taken for classes: {some(doubtful)}. "
-            "If they mean that there is no label, empty those cells."
+    gaps = {*_GAP_WORDS, "-1", "-1.0"} if {"0", "0.0"} & cells else set(_GAP_WORDS)
+    if gaps & cells:
+        line, gap = next((n, cell_at(row, at)) for n, row in table.rows if cell_at(row, at) in gaps)
+        raise InputError(
+            f"{table.name}, line {line}: {gap!r} could be a class or mean that there is none. "
+            "Empty such cells, or give the class another name."
         )
     # In a column of whole numbers, 3.0 is the class 3. Leading zeros are kept.
     numbers = {cell: whole_number(cell) for cell in cells if cell and not cell.isdecimal()}
@@ -242,21 +255,35 @@ def _joins(label: str, labels: set[str]) -> bool:
     return len(parts) > 1 and parts <= labels
 
 
+def _mark(cell: str) -> bool | None:
+    return truth(str(number) if (number := whole_number(cell)) is not None else cell)
+
+
+def _is_one_hot(table: Table) -> bool:
+    """Roboflow's file, or one whose every row is a path, a single 1 and some zeros."""
+    if base_name(table.name.replace("\\", "/")) == ROBOFLOW:
+        return bool(table.header)
+    if len(table.header) < 3 or any(heading(cell).startswith("is_") for cell in table.header):
+        return False
+    one_hot = ["0"] * (len(table.header) - 2) + ["1"]
+    return all(
+        sorted(clean(cell) for i, cell in enumerate(cells) if i != table.path_at) == one_hot
+        for _, cells in table.rows
+    )
+
+
 def _one_hot(table: Table, columns: list[int]) -> Callable[[int, list[str]], str]:
     """One column for each class, with a 1 in the rows that have it."""
-
-    def mark(cell: str) -> bool | None:
-        return truth(str(number) if (number := whole_number(cell)) is not None else cell)
-
     titles = {index: cell_at(table.header, index) for index in columns}
     cells = {clean(cell) for _, row in table.rows for i, cell in enumerate(row) if i in titles}
-    if len(set(titles.values()) - {""}) < len(titles) or None in map(mark, cells):
+    if len(set(titles.values()) - {""}) < len(titles) or None in map(_mark, cells):
         shown = [title or f"column {index + 1}" for index, title in titles.items()]
         raise InputError(
             f"Cannot tell which column of {table.name} is the label: {some(shown)}. "
             + HOW_TO_NAME.format("label")
         )
-    marks = {cell for cell in cells if mark(cell)}
+    marks = {cell for cell in cells if _mark(cell)}
+    titles = {index: title for index, title in titles.items() if title.lower() != "unlabeled"}
 
     def label(line: int, row: list[str]) -> str:
         marked = [titles[i] for i, cell in enumerate(row) if i in titles and clean(cell) in marks]
@@ -271,23 +298,19 @@ def _one_hot(table: Table, columns: list[int]) -> Callable[[int, list[str]], str
 
 
 def _reviewed(table: Table, label_at: int | None, warnings: list[str]) -> list[Row]:
-    """A label that still equals the model's guess counts as reviewed only if a column says so."""
+    """The rows whose label was changed or marked. The others are the model's own guesses."""
     headings = [heading(cell) for cell in table.header]
-    guess_at = headings.index("top1")
-    marks_at = headings.index("reviewed") if "reviewed" in headings else None
-    guesses = {
-        line
+    guess_at = headings.index("predicted" if "predicted" in headings else "top1")
+    marks = [at for at, title in enumerate(headings) if title == "reviewed"]
+    rows = [
+        (line, cells)
         for line, cells in table.rows
-        if cell_at(cells, label_at) == cell_at(cells, guess_at)
-        and truth(cell_at(cells, marks_at)) is False
-    }
-    if guesses and marks_at is None:
+        if class_name(cell_at(cells, label_at)) != class_name(cell_at(cells, guess_at))
+        or any(truth(cell_at(cells, at)) is not False for at in marks)
+    ]
+    if left := len(table.rows) - len(rows):
         warnings.append(
-            f"{len(guesses):,} of the {len(table.rows):,} labels in {table.name} are still the "
-            "model's own guesses, and are used as if someone had reviewed them. To use only "
-            "corrected and reviewed rows, add a column 'reviewed' with an x in each checked row."
+            f"Left out {left:,} rows of {table.name} that still hold the model's own answer. "
+            "To use one, put an x beside it in a column headed 'reviewed'."
         )
-    elif guesses:
-        warnings.append(f"Ignored {len(guesses):,} guesses in {table.name} that are not reviewed.")
-        return [row for row in table.rows if row[0] not in guesses]
-    return table.rows
+    return rows

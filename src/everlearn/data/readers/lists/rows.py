@@ -2,18 +2,15 @@
 
 import csv
 import io
-import json
 import re
-from collections.abc import Iterator
-from itertools import islice
-from typing import Any
 
 from everlearn.core.errors import InputError
 from everlearn.data.frames.video import is_media_name
 from everlearn.data.prediction_csv import without_apostrophe
 from everlearn.data.readers.files import File, read_text, unreadable
+from everlearn.data.readers.lists import records
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xml", ".parquet")
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS = 20_000
 
@@ -28,10 +25,16 @@ def read_rows(file: File, warnings: list[str], sample: bool = False) -> list[Row
     """The rows that are not empty. A `sample` is only the first of them."""
     if file.size > MAX_BYTES:
         raise InputError(f"{file.name} is over the limit of {MAX_BYTES >> 20} MiB for a list.")
+    if file.name.lower().endswith(".parquet"):
+        from everlearn.data.readers.parquet import records_of
+
+        return records.as_rows(file, enumerate(records_of(file), 1))
     text = read_text(file, warnings).replace("\0", "")
     try:
         if re.match(r'\s*(\[\s*)?\{\s*"', text):
-            return _json_rows(file, text, sample)
+            return records.as_rows(file, records.from_json(file, text, sample))
+        if file.name.lower().endswith(".xml"):
+            return records.as_rows(file, records.from_cvat(file, text))
         csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
         separator = _separator(text[:_SAMPLE])
         if sample:
@@ -39,7 +42,7 @@ def read_rows(file: File, warnings: list[str], sample: bool = False) -> list[Row
         *rows, (line, last) = _csv_rows(f"{text}\n{_END}", separator)
     except InputError:
         raise
-    except (csv.Error, ValueError, RecursionError) as error:
+    except (csv.Error, ValueError, TypeError, SyntaxError, RecursionError) as error:
         raise unreadable(file, error) from error
     if last != [_END]:
         raise InputError(f"{file.name}, line {line}: a cell never ends. Check its quotes.")
@@ -93,56 +96,3 @@ def _with_whole_paths(rows: list[Row]) -> list[Row]:
         (line, [" ".join(cells[:end]), *cells[end:]])
         for (line, cells), end in zip(rows, ends, strict=True)
     ]
-
-
-def _json_rows(file: File, text: str, sample: bool) -> list[Row]:
-    """One record for each line, or an array of records. Their keys make the header.
-
-    A single object may also give each image's label under its path.
-    """
-    records: Iterator[tuple[int, Any]]
-    if text.lstrip().startswith("["):
-        records = enumerate(json.loads(text), 1)
-    elif is_media_name(text.split('"', 2)[1]):
-        pairs = json.loads(text).items()
-        records = enumerate(({"path": path, "label": label} for path, label in pairs), 1)
-    elif re.match(r"\s*\{\s*\n", text):
-        raise InputError(f"{file.name} is one JSON object. A list needs one for each image.")
-    else:
-        lines = enumerate(islice(io.StringIO(text, newline=None), 1000 if sample else None), 1)
-        records = ((number, json.loads(line)) for number, line in lines if line.strip())
-    columns: dict[str, int] = {}
-    rows = []
-    for number, record in records:
-        if not isinstance(record, dict):
-            raise ValueError(f"entry {number} is not an object")
-        found = {columns.setdefault(k, len(columns)): _text(v) for k, v in _flat(record).items()}
-        if len(columns) > 256:
-            raise InputError(f"{file.name} is over the limit of 256 keys for a list in JSON.")
-        rows.append((number, [found.get(index, "") for index in range(len(columns))]))
-    return [(0, list(columns)), *rows]
-
-
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    """Label Studio's full export nests the image and its class."""
-    if not isinstance(record.get("data"), dict) or "annotations" not in record:
-        return record
-    try:
-        results = [
-            r
-            for each in record["annotations"]
-            if not each.get("was_cancelled")
-            for r in each["result"]
-        ]
-        choices = {choice for result in results for choice in result["value"].get("choices", ())}
-    except (TypeError, KeyError, AttributeError):
-        raise ValueError("its annotations are not in Label Studio's form") from None
-    return {**record["data"], "label": sorted(map(str, choices))}
-
-
-def _text(value: Any) -> str:
-    while isinstance(value, list | dict) and len(value) < 2:
-        value = next(iter(value.values() if isinstance(value, dict) else value), None)
-    if isinstance(value, str):
-        return value.replace("\0", "").encode("utf-8", "backslashreplace").decode()
-    return "" if value is None or value != value else json.dumps(value, ensure_ascii=False)
