@@ -92,7 +92,8 @@ def test_csv_is_utf8_in_any_locale_and_can_be_learned(shop, monkeypatch):
     with Path("found.csv").open("w", encoding="cp1252") as file, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", file)
         shop("predict", "shop", "b", "--csv", "--unknown-threshold", "0")
-    assert shop("learn", "shop", "found.csv")[1].startswith("Learned 0 images, already had 6.")
+    assert "青" in Path("found.csv").read_text(encoding="utf-8")
+    assert shop("learn", "shop", "found.csv")[0] == 2  # no row was changed
 
 
 def test_a_damaged_image_is_named_on_standard_error(shop):

@@ -67,6 +67,7 @@ def test_the_csv_of_predict_teaches_back_with_a_warning(weights, everlearn, tmp_
     write_photos(tmp_path / "in", "red", numbers=[1])
     (tmp_path / "in/red/shot1.png").rename(tmp_path / "in/a\r=1+1.png")
     out = everlearn("predict", "model", "in", "--csv", "--unknown-threshold", "0")[1]
-    (tmp_path / "out.csv").write_text(out, newline="")
-    assert "model's own guesses" in everlearn("learn", "model", "out.csv")[2]
+    header, row = out.rstrip("\n").split("\n")
+    (tmp_path / "out.csv").write_text(f"{header},reviewed\n{row},x", newline="")
+    assert everlearn("learn", "model", "out.csv")[0] == 0
     assert Classifier.load(tmp_path / "model").classes == {"'=red": 2, "@blue": 1}

@@ -27,6 +27,7 @@ LISTS = [
     "path,label,is_valid\nimages/a.png,cat,0\nb.png,'=dog,1\n",
     "Title\nid;breed;domain\na;3.0;x\nb;#N/A;y\n",
     "f\tcat\tdog\n/up/0a1b2c3d-a.png\t1\t0\nhttp://x/?d=b.png\t0\t1\n",
+    '{"classes": ["a"], "labels": {"a": 0, "b": null}}',
     'path,label,confidence,familiarity,top1,reviewed\n"b.png#page=2",a,1,1,a,x\nb.png row 1,a\n',
     ",f,k\n0,train/my a.png,['x']\n1,val/b.png,x y\n",
     "images/a.png 0\nmy b.png -1\n",

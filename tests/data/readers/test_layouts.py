@@ -77,6 +77,8 @@ WITH_TEST = [
     SPLIT | {"l.csv": "/dev/train/a.png,cat\n/dev/train/b.png,dog\n/dev/test/a.png,cat"},
 ]
 WITHOUT_TEST = [
+    FLAT | {"l.json": '{"classes": ["dog", "cat"], "labels": {"a": 1.0, "b": "0"}}'},
+    FLAT | {"_classes.csv": "filename,cat,dog,Remarks,\na.png,1,0,blurred,\nb.png,0,1,,"},
     {
         **{f"images/{name}": red for name, red in FLAT.items()},
         "annotations.xml": cvat(a="<tag label='cat'/>", b="<tag label='dog'/>", c=""),
@@ -211,7 +213,10 @@ def test_doubtful_layouts(tmp_path, files, classes, warning):
         ({"0.png": 1, "1.png": 2, "l.csv": "n,photo,label\n0,1,a\n1,0,b"}, "names the images"),
         ({"/".join("d" * 70) + "/a.png": 1}, "64 levels"),
         (FLAT | {"l.jsonl": lines({"f": "a.png", "label": {"x": 1, "y": 1}})}, "several labels"),
-        ({"train/images/1.png": 1, "valid/images/1.png": 2}, "images in .* is no class"),
+        ({"train/images/1.png": 1, "valid/images/1.png": 2}, "images is no class"),
+        ({"images/a.png": 1, "l.csv": "path,label\na.png,"}, "found in l.csv"),
+        (FLAT | {"l.csv": "a.png;2\nb.png;1.000"}, "line 2: '1.000'"),
+        (FLAT | {"l.json": '{"classes": ["x"], "labels": {"a": 1, "b": 0}}'}, "l.json"),
         (FLAT | {"l.csv": "a.png,x\na.png,y"}, "several labels to .*a.png"),
         (FLAT | {"l.csv": "a.png,x\nb.png,y\nc.png,x|y"}, "several labels"),
         (FLAT | {"l.csv": "a.png,0\nb.png,-1"}, "line 2: '-1'"),

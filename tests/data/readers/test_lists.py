@@ -55,8 +55,11 @@ def test_encodings(tmp_path, encoding):
         (["1.0", "1.5"], ["1.0", "1.5"]),
         (["007", "12"], ["007", "12"]),
         (["'=cat", "'s", "dog\0"], ["'s", "=cat", "dog"]),
+        (["０", "1"], ["0", "1"]),
+        (["CAT", "cat", "cat.", "ｃａｔ", "cat", "A", "a"], ["A", "a", "cat"]),
+        (["tea\xa0cup", "tea cup"], ["tea cup"]),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_labels(tmp_path, cells, names):
     write_files(tmp_path, {f"{row}.png": row for row in range(len(cells))})

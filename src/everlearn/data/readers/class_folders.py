@@ -97,7 +97,11 @@ def read_class_folders(tree: Tree, domains: bool) -> Source:
     used = {item.label for split in items.values() for item in split}
     if used and all(is_filler(name) or split_named(name) is not None for name in used):
         if all(map(is_filler, used)):
-            raise InputError(f"{some(sorted(used))} in {tree.path} is no class. {_HOW_TO_LABEL}")
+            others = [key for key in tree.files if key not in tree.media]
+            raise InputError(
+                f"The folder {some(sorted(used))} is no class, and no labels were found in "
+                f"{some(others, 3) or tree.path}. {_HOW_TO_LABEL}"
+            )
         warnings.append(f"The folders {some(sorted(used))} were taken for classes.")
     parsed = [parse_split(name) for name in used]
     trained = {each[1] for each in parsed if each and each[0] == TRAIN}

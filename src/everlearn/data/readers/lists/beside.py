@@ -9,10 +9,9 @@ from everlearn.core.errors import InputError
 from everlearn.data.items import Source, class_name, is_missing, some
 from everlearn.data.readers.columns import Columns, find_column, heading
 from everlearn.data.readers.files import Tree, base_name, folder_name
+from everlearn.data.readers.lists.labels import ROBOFLOW, NoLabels
 from everlearn.data.readers.lists.paths import UnclearPaths
 from everlearn.data.readers.lists.reader import (
-    ROBOFLOW,
-    NoLabels,
     Splits,
     labelled_images,
     states_splits,

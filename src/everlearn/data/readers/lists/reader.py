@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 
@@ -17,23 +16,18 @@ from everlearn.data.readers.columns import (
     truth,
 )
 from everlearn.data.readers.files import Tree, base_name
-from everlearn.data.readers.lists.rows import Row, cell_at, clean, whole_number
+from everlearn.data.readers.lists.labels import (
+    LabelOf,
+    find_labels,
+    is_one_hot,
+    marked_columns,
+    one_hot,
+)
+from everlearn.data.readers.lists.rows import Row, cell_at, clean
 from everlearn.data.readers.lists.table import Table, read_table
 from everlearn.data.readers.splits import TRAIN, gather_splits, split_in_path, split_named
 
-ROBOFLOW = "_classes.csv"
-
-# How R, pandas and databases write a missing value. Each is also some real class's name.
-_GAP_WORDS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", "\\N")
-_SEVERAL_LABELS = re.compile(r"""\[.+,.+\]|\{\s*["'].*["']\s*:.*\}""")
-_LIST_OF_ONE = re.compile(r"""\[(["'])(.+)\1\]""")  # as pandas writes it
-_ROW_NUMBERS = ("", "unnamed:_0")  # the headings that pandas and R give them
-
 Splits = dict[int, list[Item]]
-
-
-class NoLabels(InputError):
-    """The list names images, and nothing else."""
 
 
 def read_list(tree: Tree, key: str, named: Columns) -> Source:
@@ -54,14 +48,14 @@ def labelled_images(table: Table, named: Columns, warnings: list[str], alone: bo
     """For a list that is not `alone`, its own name tells the split of rows that state none."""
     label_at = domain_at = split_at = None
     split_of: dict[str, int] = {}
-    if "label" not in named and _is_one_hot(table):  # whatever its classes are called
-        label_of = _one_hot(table, [i for i in range(len(table.header)) if i != table.path_at])
+    if "label" not in named and is_one_hot(table):  # whatever its classes are called
+        label_of = one_hot(table, marked_columns(table))
     else:
         label_at = find_column("label", table.header, named, table.name)
         label_at = None if label_at == table.path_at else label_at
         domain_at = find_column("domain", table.header, named, table.name)
         split_at, split_of = _split_column(table, named, label_at, warnings)
-        label_of = _labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
+        label_of = find_labels(table, label_at, {table.path_at, split_at, domain_at}, warnings)
     rows = _reviewed(table, label_at, warnings) if table.is_of_predictions else table.rows
     is_headed = label_at is not None and table.header
     folder_splits = _folder_splits(table, label_of, warnings) if split_at is None else {}
@@ -114,9 +108,7 @@ def _folder_of(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[0]
 
 
-def _folder_splits(
-    table: Table, label_of: Callable[[int, list[str]], str], warnings: list[str]
-) -> dict[str, int]:
+def _folder_splits(table: Table, label_of: LabelOf, warnings: list[str]) -> dict[str, int]:
     """Each folder's split, if all paths lead into folders such as `train` and `val`."""
     if table.is_of_predictions or split_in_path(base_name(table.name)) is not None:
         return {}
@@ -192,109 +184,6 @@ def _split_column(
             + HOW_TO_NAME.format("split")
         )
     return next(iter(found.items()), (None, {}))
-
-
-def _labels(
-    table: Table, at: int | None, taken: set[int | None], warnings: list[str]
-) -> Callable[[int, list[str]], str]:
-    """A function from a line's number and cells to its class."""
-    if at is None:
-        used = {i for _, cells in table.rows for i, cell in enumerate(cells) if clean(cell)}
-        if _starts_with_row_numbers(table):
-            used.discard(0)
-        others = sorted(used - taken)
-        if not others:
-            raise NoLabels(f"Cannot tell which column of {table.name} is the label: it has none.")
-        if len(others) > 1:
-            return _one_hot(table, others)
-        at = others[0]
-        if len(table.rows) >= 10 and len(table.values(at)) == len(table.rows):
-            warnings.append(
-                f"Each row of {table.name} has a class of its own, from the column "
-                f"{cell_at(table.header, at) or at + 1!r}. Is that a label?"
-            )
-    cells = table.values(at)
-    if not any(cells):
-        raise NoLabels(f"The label column of {table.name} is empty.")
-    if table.is_of_predictions:  # these are class names already
-        return lambda line, row: class_name(cell_at(row, at))
-    joined = sorted(cell for cell in cells if _joins(cell, cells))
-    several = [cell for cell in joined if re.search("[|;,]", cell)]
-    if several := several or sorted(filter(_SEVERAL_LABELS.fullmatch, cells)):
-        raise InputError(f"{table.name} gives an image several labels: {several[0]:.80}. Keep one.")
-    if joined:  # "hot dog" is one class, also beside "hot" and "dog"
-        warnings.append(
-            f"These labels in {table.name} look like several labels, and were each taken for "
-            f"one class: {some(joined, 3)}."
-        )
-    gaps = {*_GAP_WORDS, "-1", "-1.0"} if {"0", "0.0"} & cells else set(_GAP_WORDS)
-    if gaps & cells:
-        line, gap = next((n, cell_at(row, at)) for n, row in table.rows if cell_at(row, at) in gaps)
-        raise InputError(
-            f"{table.name}, line {line}: {gap!r} could be a class or mean that there is none. "
-            "Empty such cells, or give the class another name."
-        )
-    # In a column of whole numbers, 3.0 is the class 3. Leading zeros are kept.
-    numbers = {cell: whole_number(cell) for cell in cells if cell and not cell.isdecimal()}
-    numbers = {} if None in numbers.values() else numbers
-    lists = {cell: match[2] for cell in cells if (match := _LIST_OF_ONE.fullmatch(cell))}
-    names = {cell: class_name(numbers.get(cell, lists.get(cell, cell))) for cell in cells}
-    return lambda line, row: names[cell_at(row, at)]
-
-
-def _starts_with_row_numbers(table: Table) -> bool:
-    if not table.header or heading(table.header[0]) not in _ROW_NUMBERS:
-        return False
-    cells = table.values(0)
-    return len(cells) == len(table.rows) and all(map(str.isdecimal, cells))
-
-
-def _joins(label: str, labels: set[str]) -> bool:
-    """Whether it consists of other labels, as `scab rust` does beside `scab` and `rust`."""
-    parts = set(re.split(r"\s*[|;,]\s*|\s+", label))
-    return len(parts) > 1 and parts <= labels
-
-
-def _mark(cell: str) -> bool | None:
-    return truth(str(number) if (number := whole_number(cell)) is not None else cell)
-
-
-def _is_one_hot(table: Table) -> bool:
-    """Roboflow's file, or one whose every row is a path, a single 1 and some zeros."""
-    if base_name(table.name.replace("\\", "/")) == ROBOFLOW:
-        return bool(table.header)
-    if len(table.header) < 3 or any(heading(cell).startswith("is_") for cell in table.header):
-        return False
-    one_hot = ["0"] * (len(table.header) - 2) + ["1"]
-    return all(
-        sorted(clean(cell) for i, cell in enumerate(cells) if i != table.path_at) == one_hot
-        for _, cells in table.rows
-    )
-
-
-def _one_hot(table: Table, columns: list[int]) -> Callable[[int, list[str]], str]:
-    """One column for each class, with a 1 in the rows that have it."""
-    titles = {index: cell_at(table.header, index) for index in columns}
-    cells = {clean(cell) for _, row in table.rows for i, cell in enumerate(row) if i in titles}
-    if len(set(titles.values()) - {""}) < len(titles) or None in map(_mark, cells):
-        shown = [title or f"column {index + 1}" for index, title in titles.items()]
-        raise InputError(
-            f"Cannot tell which column of {table.name} is the label: {some(shown)}. "
-            + HOW_TO_NAME.format("label")
-        )
-    marks = {cell for cell in cells if _mark(cell)}
-    titles = {index: title for index, title in titles.items() if title.lower() != "unlabeled"}
-
-    def label(line: int, row: list[str]) -> str:
-        marked = [titles[i] for i, cell in enumerate(row) if i in titles and clean(cell) in marks]
-        if len(marked) > 1:
-            raise InputError(
-                f"{table.name}, line {line}: the image has several labels: {some(marked)}. "
-                "Keep one, or choose a column with --column label=NAME."
-            )
-        return class_name(marked[0]) if marked else ""
-
-    return label
 
 
 def _reviewed(table: Table, label_at: int | None, warnings: list[str]) -> list[Row]:

@@ -58,10 +58,14 @@ def as_rows(file: File, records: Records) -> list[tuple[int, list[str]]]:
 
 def _fiftyone(export: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Labels by the images' names without endings, as text or as numbers into `classes`."""
-    classes = dict(enumerate(export.get("classes") or ()))
+    classes = export.get("classes") or []
     for name, label in export["labels"].items():
-        label = label.get("label") if isinstance(label, dict) else label
-        yield {"path": name, "label": classes.get(label, label) if type(label) is int else label}
+        label = _text(label.get("label") if isinstance(label, dict) else label)
+        if classes and label not in classes and re.fullmatch(r"\d+(\.0)?", label):
+            if float(label) >= len(classes):
+                raise ValueError(f"{name} has the label {label}, of {len(classes)} classes")
+            label = classes[int(float(label))]
+        yield {"path": name, "label": label}
 
 
 def _label_studio(record: Any) -> Any:
