@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path, PurePath
@@ -14,17 +14,12 @@ from pathlib import Path, PurePath
 from everlearn.core.errors import EverlearnError
 from everlearn.core.files import sync_folder
 from everlearn.core.log import warn
-from everlearn.data.folder_names import UNKNOWN_FOLDER, folder_name
+from everlearn.data.folder_names import folder_name
 from everlearn.data.items import FileItem, Item
 from everlearn.data.readers.files import DiskFile
 
 _SCRATCH = ".everlearn-{}.partial"
 _ABANDONED_SECONDS = 600
-
-
-def warn_of_sorted_folders(new_classes: Iterable[str]) -> None:
-    if UNKNOWN_FOLDER in new_classes:
-        warn(f"The new class {UNKNOWN_FOLDER!r} is not the answer for images of no class.")
 
 
 def file_into(folder: Path, item: Item, move: bool = False, white: float | None = None) -> Path:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from everlearn.core.errors import InputError
+from everlearn.core.extras import require_extra
 from everlearn.data.datasets.pickles import read_pickle
 from everlearn.data.items import Item, MemoryItem, Source, class_name, gather
 from everlearn.data.readers.files import File, Tree, base_name, read_bytes, unreadable
@@ -100,6 +101,7 @@ def read_svhn(tree: Tree) -> Source | None:
 
 
 def _svhn_part(file: File) -> list[Item]:
+    require_extra("research", "Reading SVHN's files")
     from scipy.io import loadmat
 
     with parsing(file):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from everlearn.core.errors import EverlearnError, InputError
+from everlearn.core.extras import require_extra
 from everlearn.core.folders import cache_folder, cache_lock, download_mark
 from everlearn.core.progress import progress_bar
 from everlearn.data.datasets.arrays import DIGIT_NAMES, array_items
@@ -90,6 +91,7 @@ def find(text: str) -> str | None:
 
 
 def read_digits() -> Source:
+    require_extra("research", "The data set digits")
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -122,6 +124,7 @@ def fetch(name: str) -> Path:
 
 
 def _download(published: Published, target: Path, wanted: list[str]) -> None:
+    require_extra("research", "Downloading a data set")
     import pooch
     import requests
 
