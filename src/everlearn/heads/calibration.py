@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from everlearn.heads.duplicates import is_whole, numbered
-from everlearn.heads.familiarity import Familiarity
+from everlearn.heads.familiarity import Familiarity, HeldOut
 from everlearn.heads.fusion import Fusion, fit_fusion
 from everlearn.heads.held_out import Compared, held_out
 from everlearn.heads.sums import Sums
@@ -36,10 +36,10 @@ class Calibration:
         groups = numbered(labels, groups)
         sizes, totals = np.bincount(groups)[groups], np.bincount(groups, weights)[groups]
         # A recording that cannot be left out as a whole is left out frame by frame.
-        unseen = is_whole(sizes, totals) & (totals < sums.counts[labels])
-        folds = np.where(unseen, groups, len(groups) + np.arange(len(groups)))
+        is_new = is_whole(sizes, totals) & (totals < sums.counts[labels])
+        folds = np.where(is_new, groups, len(groups) + np.arange(len(groups)))
         rows, compared = _gathered(sums, embeddings, labels, folds, weights)
-        labels, shares, unseen = labels[rows], 1 / sizes[rows], unseen[rows]
+        labels, shares, is_new = labels[rows], 1 / sizes[rows], is_new[rows]
 
         if len(rows):
             trials = float(np.where(is_whole(sizes, totals), weights, 1)[rows].sum())
@@ -47,9 +47,8 @@ class Calibration:
         else:
             view_weights, factors = _fit_on_means(sums)
         logits = Fusion.of(sums, factors)(compared.scores)
-        familiarity = Familiarity.fit(
-            sums, view_weights, logits, compared.distances, labels, shares, unseen
-        )
+        measured = HeldOut(logits, compared.distances, labels, shares, is_new)
+        familiarity = Familiarity.fit(sums, view_weights, measured)
         return cls(dict(zip(sums.views, view_weights.tolist(), strict=True)), factors, familiarity)
 
     def to_json(self) -> str:

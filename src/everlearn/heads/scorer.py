@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from everlearn.heads.calibration import Calibration
-from everlearn.heads.fusion import Fusion, softmax
+from everlearn.heads.familiarity import TINY
+from everlearn.heads.fusion import Fusion, log_softmax
 from everlearn.heads.held_out import Compared, compare, held_out
 from everlearn.heads.solution import unit_length
 from everlearn.heads.sums import Sums, batches
@@ -19,6 +20,8 @@ class Scorer:
     def __init__(self, sums: Sums, calibration: Calibration) -> None:
         self.sums, self.calibration = sums, calibration
         self.fusion = Fusion.of(sums, calibration.factors)
+        # The chance that n images all missed one half of their class.
+        self.doubts = 0.5**sums.counts
 
     def __call__(self, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities shaped (image, class), and each image's familiarity."""
@@ -26,7 +29,7 @@ class Scorer:
         familiarity = np.empty(len(embeddings), np.float32)
         for rows in batches(np.arange(len(embeddings)), _ROWS_AT_ONCE):
             logits, familiarity[rows] = self._judge(compare(self.sums, embeddings[rows]))
-            probabilities[rows] = softmax(logits)
+            probabilities[rows] = np.exp(logits)
         return probabilities, familiarity
 
     def held_out(
@@ -64,12 +67,23 @@ class Scorer:
         return self._joined(iter(self.sums.split(embeddings - centre)))
 
     def _judge(self, compared: Compared) -> tuple[np.ndarray, np.ndarray]:
-        logits = self.fusion(compared.scores)
-        return logits, self.calibration.familiarity(logits, compared.distances)
+        """Log probabilities, and familiarity."""
+        logits, familiarity = self.fusion(compared.scores), self.calibration.familiarity
+        doubt = self.doubts[logits.argmax(1)] * familiarity.remoteness(logits, compared.distances)
+        return _capped(log_softmax(logits), doubt), familiarity(logits, compared.distances)
 
     def _joined(self, views: Iterator[np.ndarray]) -> np.ndarray:
         pairs = zip(views, self.calibration.view_weights.values(), strict=True)
         return np.hstack([(unit_length(view) * w**0.5).astype(np.float32) for view, w in pairs])
+
+
+def _capped(log_probabilities: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    """Mixed with an even guess, so that the best class keeps at most 1 − doubt of its lead."""
+    even = 1 / log_probabilities.shape[1]
+    lead = np.exp(log_probabilities.max(1)) - even
+    kept = np.minimum((1 - doubt) * (1 - even) / np.maximum(lead, TINY), 1)[:, None]
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(np.log(kept) + log_probabilities, np.log((1 - kept) * even))
 
 
 def _by_columns(gradient: np.ndarray, x: np.ndarray, projection: np.ndarray) -> np.ndarray:
