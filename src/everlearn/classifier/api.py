@@ -1,9 +1,9 @@
 """An image classifier that people teach, a few classes at a time."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from everlearn.classifier import cropping, editing, files, forgetting, merging, undoing
 from everlearn.classifier.closed_form import editable
@@ -24,6 +24,9 @@ from everlearn.data.readers.columns import Columns
 from everlearn.data.readers.in_memory import label_text
 from everlearn.store.database import FileStore, PrivateStore, in_memory
 from everlearn.store.embedding_cache import EmbeddingCache
+
+if TYPE_CHECKING:
+    from everlearn.live.events import Event
 
 PathLike = str | os.PathLike[str]
 DottedSettings = Mapping[str, Any] | None
@@ -108,6 +111,29 @@ class Classifier(Queries):
     def save(self, path: PathLike) -> None:
         """It refuses to overwrite what another program wrote since this was loaded from `path`."""
         files.save(self._session, user_path(path))
+
+    def watch(
+        self,
+        source: PathLike | int,
+        *,
+        regions: Mapping[str, Any] | None = None,
+        fps: float | None = None,
+        hold: float | None = None,
+        mqtt: str | None = None,
+        webhook: str | None = None,
+    ) -> "Generator[Event, None, None]":
+        """Follow a camera, a video or a folder, and give its events until the generator is closed.
+
+        `regions` has a box for each name. A shared classifier follows its file, and fills Review.
+        """
+        from everlearn.live.model import Model
+        from everlearn.live.review import Review
+        from everlearn.live.watching import Watch
+
+        watch = Watch([source], regions=regions, fps=fps, hold=hold, mqtt=mqtt, webhook=webhook)
+        path = self._session.path
+        watch.use(Model(self, Review(self, path) if path else None), path)
+        return watch.events()
 
     def export(self, path: PathLike, *, resize: bool = True) -> None:
         """Write an ONNX model if the name ends in .onnx, or else a copy to share.

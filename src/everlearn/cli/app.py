@@ -1,5 +1,6 @@
 """The list of commands."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -33,10 +34,19 @@ from everlearn.cli.suggest import suggest
 from everlearn.cli.sweep import sweep
 from everlearn.cli.tune import tune
 from everlearn.cli.undo import redo, restore, undo
+from everlearn.cli.watch import watch
 from everlearn.core.extras import require_extra
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if message := getattr(error, "message", None):  # a stray address may hold a password
+                vars(error)["message"] = re.sub(r"://.*[^\s)'.]|\S+@\S+", "...", message)
+            raise
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for param in self.params:
             if param.param_type_name == "argument":  # without Python's name for its type
@@ -92,6 +102,7 @@ app.command()(_research(presets))
 app.command()(learn)
 app.command()(predict)
 app.command()(serve)
+app.command()(watch)
 app.command()(evaluate)
 app.command()(audit)
 app.command()(tune)

@@ -1,0 +1,1 @@
+"""Where events go. No receiver ever holds up a camera."""
