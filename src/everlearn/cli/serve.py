@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from everlearn.cli.model_options import Device
 from everlearn.cli.options import Assignments, parse_assignments
+from everlearn.cli.watch import Broker, CameraFps, Hold, Webhook
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.text import counted, printable
@@ -15,6 +16,7 @@ _MODEL = "A model file, which is created if need be, or an exported .onnx."
 _HOST = "Any address but loopback needs a token in EVERLEARN_TOKEN."
 _KEEP = "How many images to keep for review. 100 by default, and 0 if read-only."
 _INBOX = "A folder of unlabelled images, whose best ones Review offers."
+_CAMERA = "A camera to follow, as for watch. Repeat for more."
 _FAST = "Create a model that answers sooner, at some cost in accuracy."
 
 
@@ -26,12 +28,18 @@ def serve(
     fast: Annotated[bool, Option("--fast", help=_FAST)] = False,
     keep: Annotated[int | None, Option(metavar="N", min=0, max=1000, help=_KEEP)] = None,
     inbox: Annotated[Path | None, Option(metavar="DIR", help=_INBOX)] = None,
+    camera: Annotated[list[str] | None, Option(metavar="[NAME=]SOURCE", help=_CAMERA)] = None,
+    fps: CameraFps = None,
+    hold: Hold = None,
+    mqtt: Broker = None,
+    webhook: Webhook = None,
     device: Device = "auto",
     assignments: Assignments = None,
 ) -> None:
     """Teach and use a model from a browser, or from any program over HTTP."""
     from everlearn import Classifier
     from everlearn.live.exported import ExportedFile
+    from everlearn.live.watching import Watch
     from everlearn.server.listening import address, http_server, listen
     from everlearn.server.service import Service
 
@@ -44,6 +52,9 @@ def serve(
         raise InputError("An inbox is for labelling, so it needs a model that can be taught.")
     if folder and not folder.is_dir():
         raise InputError(f"The inbox {inbox} is not a folder.")
+    if not camera and any(each is not None for each in (fps, hold, mqtt, webhook)):
+        raise InputError("--fps, --hold, --mqtt and --webhook need a --camera.")
+    watch = Watch(camera or [], fps=fps, hold=hold, mqtt=mqtt, webhook=webhook, replay=True)
     with listen(host, port, token) as listener:
         is_new = not path.exists()  # said aloud, because its name may be a typo
         classifier: Any
@@ -61,7 +72,7 @@ def serve(
                 create=not read_only,
             )
         service = Service(
-            classifier, path, read_only=read_only, keep=keep, token=token, inbox=folder
+            classifier, path, read_only=read_only, keep=keep, token=token, inbox=folder, watch=watch
         )
         server, classes = http_server(service), classifier.classes
         size = counted(len(classes), "class")

@@ -17,6 +17,7 @@ from everlearn.server.metrics import Measured
 from everlearn.server.once import Once
 from everlearn.server.options import refuse_stray_options
 from everlearn.server.routes import (
+    cameras,
     downloads,
     editing,
     history,
@@ -33,7 +34,18 @@ from everlearn.server.scratch import remove_leftovers
 from everlearn.server.service import Service
 
 _PAGE = Path(__file__).parent / "page"
-_ROUTES = (predicting, hugging_face, learning, editing, history, review, inbox, quality, downloads)
+_ROUTES = (
+    predicting,
+    hugging_face,
+    learning,
+    editing,
+    history,
+    review,
+    inbox,
+    quality,
+    cameras,
+    downloads,
+)
 
 
 def routes() -> APIRouter:
@@ -50,6 +62,7 @@ def create_app(service: Service) -> FastAPI:
         remove_leftovers()
         if service.inbox:
             service.inbox.refill()
+        service.watch.start()
         yield
         service.close()
 

@@ -15,7 +15,10 @@ from everlearn.classifier.results import Change, Prediction
 from everlearn.core.errors import EverlearnError
 from everlearn.core.log import warn
 from everlearn.live.exported import ExportedFile
+from everlearn.live.model import Model
+from everlearn.live.outputs.metrics import CameraMetrics
 from everlearn.live.review import CAPACITY, Review, outcome
+from everlearn.live.watching import Watch
 from everlearn.server import limits
 from everlearn.server.errors import Refusal, error_code
 from everlearn.server.inbox import Inbox
@@ -51,6 +54,7 @@ class Service:
         keep: int | None = None,
         token: str | None = None,
         inbox: Path | None = None,
+        watch: Watch | None = None,
     ) -> None:
         self.classifier: Classifier = classifier
         self.path, self.token = path, token
@@ -70,7 +74,11 @@ class Service:
         self.marks = Marks(self.review.file)
         self.sessions = Sessions(token, self.review.file, self.read_only) if token else None
 
+        self.watch = watch or Watch([])
+        self.watch.use(Model(classifier, self.review), path)
+
         self.metrics = Metrics()
+        self.metrics.registry.register(CameraMetrics(list(self.watch.cameras.values())))
         self.predictions = Queue("predictions", 2, limits.PREDICTIONS)
         self.changes = Queue("changes", 1, limits.CHANGES)
         self.reports = Queue("reports", 2, limits.REPORTS)
@@ -150,6 +158,7 @@ class Service:
 
     def close(self) -> None:
         self.stopping.set()
+        self.watch.close()
         self.changes.finish(limits.STOPPING_SECONDS)
         for queue in self.queues:
             queue.close()
