@@ -81,6 +81,17 @@ def test_a_stored_value_is_never_replaced():
     assert found == [0.9, "adam", 3]
 
 
+def test_an_early_run_of_version_2_gets_the_settings_that_came_later():
+    assert upgrade_settings({"method": {"name": "er"}}, 2, "here")["scenario.imbalance"] == 1
+
+
+def test_a_folder_never_loads_its_method(tmp_path):
+    text = (FIXTURES / "run-v1/spec.toml").read_text().replace("er-ring", "mine.py:Mine")
+    (tmp_path / "spec.toml").write_text(text)
+    with pytest.raises(InputError, match="--method"):
+        everlearn.run(tmp_path)
+
+
 def test_a_users_file_cannot_ask_for_old_defaults(tmp_path):
     (tmp_path / "mine.toml").write_text('format_version = 1\ndata.source = "digits"')
     with pytest.raises(InputError, match="format_version"):

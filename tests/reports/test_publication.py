@@ -44,6 +44,14 @@ def test_chosen_columns_and_plain_names_make_the_only_table(runs):
     ]
 
 
+def test_either_name_may_hold_an_equals_sign(runs):
+    names = ["--name", "er lr=0.1=ER", "--name", "der=DER (α=1)"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["report", str(runs / "toys"), *names, "--out", str(runs / "table.md")])
+    text = (runs / "table.md").read_text(encoding="utf-8")
+    assert "| ER |" in text and "| DER (α=1) |" in text
+
+
 def test_trials_are_shown_when_they_are_all_there_is(runs):
     assert table_lines(runs / "toys/validation", columns=["acc"])[1] == ["er lr=0.1", "60.00"]
 

@@ -28,6 +28,7 @@ def report(
     ] = False,
 ) -> None:
     """Compare finished runs: mean ± standard deviation over seeds, with cost and plots."""
+    from everlearn.reports.publication import known_names, rename
     from everlearn.reports.report import check_output, read_comparison, write_report
     from everlearn.reports.summary import print_comparison
 
@@ -38,9 +39,10 @@ def report(
         against=against,
         per_seed=per_seed,
         columns=",".join(columns or ()),
-        names=dict(map(_renaming, names or ())),
         side_by_side=side_by_side,
     )
+    known = known_names(comparison)
+    rename(comparison, dict(_renaming(text, known) for text in names or ()))
     written = [] if out is None else write_report(comparison, out)
     print_comparison(comparison)
     if written:
@@ -49,9 +51,11 @@ def report(
         print("Wrote", printable(str(path)))
 
 
-def _renaming(text: str) -> tuple[str, str]:
-    """The last `=` divides it, because a row's label may hold some."""
-    old, _, new = (part.strip() for part in text.rpartition("="))
+def _renaming(text: str, known: set[str]) -> tuple[str, str]:
+    """Either name may hold an `=` of its own."""
+    matches = [name for name in known if text.startswith(f"{name}=")]
+    old = max(matches, key=len, default=text.partition("=")[0])
+    old, new = old.strip(), text[len(old) + 1 :].strip()
     if not old or not new:
         raise InputError(f"--name needs OLD=NEW, such as derpp=DER++, not {text!r}.")
     return old, new

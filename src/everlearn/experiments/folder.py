@@ -112,8 +112,7 @@ class RunFolder:
         if differences := self.spec.differences(stored):
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(differences[:3])}). "
-                "Choose another folder with --out, or give that one to `everlearn run` to go on "
-                "with its own settings."
+                f"Choose another folder with --out, or resume with `everlearn run {self.path}`."
             )
 
 

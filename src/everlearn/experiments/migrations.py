@@ -78,7 +78,10 @@ def upgrade_settings(stored: Mapping[str, Any], version: Any, where: object) -> 
     """A run's stored settings, as the dotted keys that describe the same run today."""
     require_version(where, version, SETTINGS_VERSION)
     settings = flatten(stored)
-    for step in range(max(version, 1) + 1, SETTINGS_VERSION + 1):
+    if version == SETTINGS_VERSION:
+        return settings
+    # Every step runs, because version 2 got its settings one by one.
+    for step in range(2, SETTINGS_VERSION + 1):
         method = str(settings.get("method.name"))
         if step == 3 and method in RENAMED_IN_3:
             method = settings["method.name"] = RENAMED_IN_3[method]

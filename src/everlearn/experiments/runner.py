@@ -27,10 +27,11 @@ from everlearn.experiments.own_methods import Method, method_name
 from everlearn.experiments.results import RESULTS_VERSION, Results, write_results
 from everlearn.experiments.routing import collapse_warnings, diagnose_routing
 from everlearn.experiments.settings_file import is_folder, load_settings
-from everlearn.experiments.spec import Spec
+from everlearn.experiments.spec import DEFAULT_METHOD, Spec
 from everlearn.experiments.training import Training
 from everlearn.experiments.unused import unsuited_settings, unused_settings
 from everlearn.learner.base import Learner
+from everlearn.methods.registry import method_names
 from everlearn.nn.weights import WeightsRecord
 
 
@@ -70,6 +71,9 @@ def run(
             raise InputError(f"{key} is given twice: as {value} and as {overrides[key]}.")
     if preset is not None and is_folder(preset):
         file, out = stored_settings(user_path(preset)), out or preset
+        name = file.settings(overrides).get("method.name", DEFAULT_METHOD)
+        if method is None and name not in method_names():
+            raise InputError(f"Give this run's method, {name!r}, again: --method FILE.py:Class.")
     else:
         file = load_settings(preset)
     inputs = None

@@ -11,24 +11,28 @@ from everlearn.reports.tables import Cell, Column, Table
 _SIDE_BY_SIDE = ("acc", "fm")
 
 
+def known_names(comparison: Comparison) -> set[str]:
+    rows = [row for protocol in comparison.protocols for row in protocol.rows]
+    sources = {protocol.title.partition(", ")[0] for protocol in comparison.protocols}
+    return sources | {row.name for row in rows} | {row.plain_name for row in rows}
+
+
 def rename(comparison: Comparison, names: Mapping[str, str]) -> None:
     """Give rows and data sets other names. A tuned row is also known by its plain name."""
-    known = set()
+    known = known_names(comparison)
+    for name in names:
+        if name not in known:
+            raise unknown_name("row or data set", name, known)
     for protocol in comparison.protocols:
         source, comma, rest = protocol.title.partition(", ")
-        known.add(source)
         protocol.title = names.get(source, source) + comma + rest
         for row in protocol.rows:
-            known |= {row.name, row.plain_name}
             if row.name in names:
                 row.name = row.plain_name = names[row.name]
             elif row.plain_name in names:
                 tuned = row.name.removeprefix(row.plain_name)
                 row.plain_name = names[row.plain_name]
                 row.name = row.plain_name + tuned
-    for name in names:
-        if name not in known:
-            raise unknown_name("row or data set", name, known)
 
 
 def for_publication(comparison: Comparison) -> Comparison:
@@ -95,7 +99,8 @@ def _attributed(headings: Sequence[str], notes: Sequence[Sequence[str]]) -> list
     for heading, sentences in zip(headings, notes, strict=True):
         for sentence in sentences:
             groups.setdefault(sentence, []).append(heading)
-    return [
-        sentence if len(names) == len(headings) else f"{', '.join(names)}: {sentence}"
-        for sentence, names in groups.items()
-    ]
+    together: dict[str, list[str]] = {}
+    for sentence, names in groups.items():
+        opening = "" if len(names) == len(headings) else f"On {' and '.join(names)}: "
+        together.setdefault(opening, []).append(sentence.removesuffix(".") + ".")
+    return [opening + " ".join(together[opening]) for opening in sorted(together)]

@@ -16,7 +16,7 @@ from everlearn.reports.publication import for_publication, rename
 from everlearn.reports.records import records, to_csv
 from everlearn.reports.runs import find_runs
 from everlearn.reports.summary import print_comparison
-from everlearn.reports.tables import chosen_columns
+from everlearn.reports.tables import ALONG_THE_STREAM, chosen_columns
 
 Folder = str | PathLike[str]
 
@@ -79,6 +79,11 @@ def read_comparison(
     if against is not None:
         choose_baseline(comparison, against)
     rename(comparison, names or {})
+    runs = [run for protocol in comparison.protocols for run in protocol.runs]
+    for key in keys:
+        if key in ALONG_THE_STREAM and all(run.value(key) is None for run in runs):
+            setting = "test_then_train" if key == "test_then_train_acc" else "evaluate_every"
+            warn(f"No run has {key}, which needs run.{setting}.")
     comparison.side_by_side = side_by_side
     for protocol in comparison.protocols:
         protocol.per_seed, protocol.columns = per_seed, keys
