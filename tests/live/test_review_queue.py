@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -169,6 +171,13 @@ def test_a_damaged_queue_starts_afresh_and_a_strangers_file_is_left_alone(path):
     assert not offer(review, "c", 2)
     assert "shop.review" in review.problem
     assert review_path(path).read_text() == "My review of the shop."
+
+
+def test_a_file_that_a_killed_process_had_only_begun_is_used(path):
+    with closing(sqlite3.connect(review_path(path))) as database:
+        database.execute("PRAGMA auto_vacuum = FULL")
+    assert review_path(path).stat().st_size
+    assert offer(Review(Model(), path), "a", 0)
 
 
 def test_several_writers_lose_nothing(path):

@@ -19,8 +19,7 @@ from everlearn.core.files import real_path
 CONFIRMED = "confirmed"
 """The kind of mark for a label that was found right: an image's id, a space and the label."""
 
-_APPLICATION_ID = b"evlq"
-_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"evq1")
 _MODEL_SUFFIXES = (".everlearn", ".onnx")
 _TABLES = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value)",
@@ -163,14 +162,13 @@ class ReviewFile:
 
     def _read(self, query: str, *values: object) -> list[Any]:
         path = review_path(self._model_path)
-        if not _is_ours(path):
+        if not path.exists():
             return []
         try:
             with _opened(path) as database:
-                return database.execute(query, values).fetchall()
-        except EverlearnError:
-            if path.exists():
-                raise
+                is_ours = _application(database) == _APPLICATION_ID
+                return database.execute(query, values).fetchall() if is_ours else []
+        except _Unusable:
             return []
 
     @contextmanager
@@ -181,17 +179,16 @@ class ReviewFile:
                 path.touch(self._model_path.stat().st_mode & 0o666 | 0o600)
         except OSError as error:
             raise EverlearnError(f"Cannot write {path}: {error.strerror}.") from error
-        if path.stat().st_size and not _is_ours(path):
-            raise EverlearnError(f"{path} is not a review file. Move it out of the way.")
         with _opened(path) as database:
-            if not path.stat().st_size:
+            if not database.execute("PRAGMA page_count").fetchone()[0]:
                 database.execute("PRAGMA auto_vacuum = FULL")
             database.execute("BEGIN IMMEDIATE")
             if not database.execute("SELECT 1 FROM sqlite_master").fetchall():
-                database.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)}")
-                database.execute(f"PRAGMA user_version = {_VERSION}")
+                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 for table in _TABLES:
                     database.execute(table)
+            if _application(database) != _APPLICATION_ID:
+                raise _Unusable(f"{path} is not a review file. Move it out of the way.")
             yield database
             if revises:
                 query = "REPLACE INTO settings VALUES ('revision', ?)"
@@ -199,33 +196,28 @@ class ReviewFile:
             database.execute("COMMIT")
 
 
-def _is_ours(path: Path) -> bool:
-    """Asked of SQLite, because closing a file by any other way drops this process's locks on it."""
-    if not path.is_file():
-        return False
-    try:
-        with closing(_connect(path)) as database:
-            (found,) = database.execute("PRAGMA application_id").fetchone()
-    except sqlite3.Error as error:
-        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB  # `_opened` deals with the others
-    return found == int.from_bytes(_APPLICATION_ID)
+class _Unusable(EverlearnError):
+    """The file is missing, was damaged, or is not a review file. So it holds no pictures."""
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=10, isolation_level=None, uri=True)
+def _application(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA application_id").fetchone()[0]
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    address = f"{path.as_uri()}?mode=rw"
     try:
-        with closing(_connect(path)) as database:
+        with closing(sqlite3.connect(address, 10, isolation_level=None, uri=True)) as database:
             for setting in ("trusted_schema = OFF", "secure_delete = ON", "foreign_keys = ON"):
                 database.execute(f"PRAGMA {setting}")
             yield database
     except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_CORRUPT:
+        code = getattr(error, "sqlite_errorcode", None)
+        if code == sqlite3.SQLITE_CORRUPT:
             path.unlink(missing_ok=True)
-        raise EverlearnError(f"Cannot use {path}: {error}.") from error
+        is_empty = code == sqlite3.SQLITE_NOTADB or not path.is_file()
+        raise (_Unusable if is_empty else EverlearnError)(f"Cannot use {path}: {error}.") from error
 
 
 def _delete(database: sqlite3.Connection, digests: Iterable[bytes]) -> None:
