@@ -2,17 +2,22 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: demo test eslint contract gpu-check
+.PHONY: demo test plain-install eslint contract gpu-check
 
 demo: .venv/installed
 	$(BIN)/everlearn demo
 
-test: .venv/installed-dev eslint
+test: .venv/installed-dev plain-install eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+plain-install:
+	$(PYTHON) -m venv .venv-plain
+	.venv-plain/bin/python -m pip install --quiet .
+	.venv-plain/bin/python tests/plain_install.py
 
 contract: .venv/installed-dev
 	EVERLEARN_CONTRACT_SEEDS=5 $(BIN)/pytest -n auto --dist worksteal tests/methods/test_contract.py
