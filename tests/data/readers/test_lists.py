@@ -56,7 +56,7 @@ def test_encodings(tmp_path, encoding):
         (["007", "12"], ["007", "12"]),
         (["'=cat", "'s", "dog\0"], ["'s", "=cat", "dog"]),
         (["０", "1"], ["0", "1"]),
-        (["CAT", "cat", "cat.", "ｃａｔ", "cat", "A", "a"], ["A", "a", "cat"]),
+        (["CAT", "cat", "cat.", "ｃａｔ", "Dog", "Dog", "dog", "A", "a"], ["A", "Dog", "a", "cat"]),
         (["tea\xa0cup", "tea cup"], ["tea cup"]),
     ],
     ids=range(8),

@@ -1,6 +1,7 @@
 """Each row's class: from a label column, or from one column for each class."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
@@ -93,9 +94,13 @@ def _refuse_unclear(table: Table, at: int, cells: set[str]) -> None:
 def _usual_spellings(labels: list[str]) -> dict[str, str]:
     """People type `Cat` beside `cat`. Short names stay apart, as the letters `A` and `a` must."""
     counts = Counter(labels)
+
+    def rank(name: str) -> tuple[int, bool, bool]:
+        return counts[name], name == unicodedata.normalize("NFKC", name).rstrip("."), name.islower()
+
     usual: dict[str, str] = {}
     for group in lookalikes(name for name in counts if sum(map(str.isalpha, name)) > 2):
-        commonest = max(group, key=counts.__getitem__)
+        commonest = max(group, key=rank)
         usual |= {name: commonest for name in group if name != commonest}
     return usual
 
