@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 import signal
@@ -123,6 +124,12 @@ def test_save_does_not_replace_a_file_of_another_kind(path, tmp_path):
         with pytest.raises(InputError, match="not a model file"):
             Classifier.load(path).save(target)
         assert target.read_bytes() == before
+
+
+def test_a_pipe_is_no_place_for_a_model(path, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="no ordinary file"):
+        Classifier.load(path).save(tmp_path / "pipe")
 
 
 def test_a_failed_block_changes_nothing(path, weights, tmp_path):

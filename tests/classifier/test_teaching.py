@@ -1,4 +1,5 @@
 import io
+import itertools
 import shutil
 import unicodedata
 
@@ -99,6 +100,20 @@ def test_a_photo_is_the_same_in_a_folder_a_data_set_and_an_open_file(weights, tm
     assert classifier.predict(dataset) == classifier.predict(root)
     upload = io.BytesIO((root / "red/shot0.png").read_bytes())
     assert classifier.forget(images=upload) == 1
+
+
+def test_an_endless_generator_is_answered_as_it_goes(weights):
+    classifier, asked = tiny(weights), []
+    classifier.learn(pairs("red", "blue"))
+
+    def frames():
+        for number in itertools.count():
+            asked.append(number)
+            yield b"damaged" if number == 1 else photo("blue", number)
+
+    found = list(itertools.islice(classifier.iter_predict(frames(), unknown_threshold=0), 2))
+    assert [(each.path, each.label) for each in found] == [("image 0", "blue"), ("image 2", "blue")]
+    assert asked == [0, 1, 2]
 
 
 def test_predict_reads_any_data_set_that_learn_reads(weights, tmp_path):
@@ -228,6 +243,10 @@ def test_a_trained_method_learns_in_sittings_and_refuses_what_is_inexact(method,
         loaded.forget("red")
     with pytest.raises(InputError, match="cannot be merged exactly"):
         loaded.merge(classifier)
+
+
+def test_a_trained_model_mirrors_images_only_if_asked_to():
+    assert Classifier("er", settings=SMALL).info()["settings"]["data.flip"] is False
 
 
 def test_divergence_stops_and_leaves_the_model_as_it_was():

@@ -22,7 +22,7 @@ from everlearn.core.log import warn
 from everlearn.data.frames import drop_similar
 from everlearn.data.readers.columns import Columns
 from everlearn.data.readers.in_memory import label_text
-from everlearn.store.database import FileStore, PrivateStore, in_memory
+from everlearn.store.database import PrivateStore, in_memory
 from everlearn.store.embedding_cache import EmbeddingCache
 
 if TYPE_CHECKING:
@@ -99,10 +99,7 @@ class Classifier(Queries):
         """
         given = combined(None, None, settings, fast)
         new = {**(defaults or {}), **given} if create else None
-        classifier = cls._of(files.follow(user_path(path), given, device, new))
-        if create is True and not FileStore(user_path(path)).exists():
-            classifier.save(path)
-        return classifier
+        return cls._of(files.follow(user_path(path), given, device, new, create is True))
 
     def refresh(self) -> bool:
         """Take in what others have written to a shared file. It does not wait for a writer."""

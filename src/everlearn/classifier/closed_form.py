@@ -79,7 +79,10 @@ class ClosedFormModel(Model):
             fixed = FixedSums.read(db, empty, encoding.width)
             summed = fitting.nothing(fixed.sums)
         else:
-            summed = fitting.add_up(db, groups, embedder, empty, before.summed if before else None)
+            # Sums from before an erasure hold the rounding errors of what was erased.
+            is_clean = before is not None and before.contents.erasures == contents.erasures
+            start = before.summed if before and is_clean else None
+            summed = fitting.add_up(db, groups, embedder, empty, start)
         model = cls(spec, contents, Threshold(), embedder, groups, summed, None)
 
         if is_fitted and contents.classes:

@@ -11,6 +11,7 @@ from everlearn.classifier.session import Session, new_store
 from everlearn.core.errors import InputError
 from everlearn.core.files import real_path
 from everlearn.store import erasing, schema
+from everlearn.store.contents import Contents
 from everlearn.store.copying import mirror
 from everlearn.store.database import FileStore, PrivateStore, in_memory
 
@@ -24,11 +25,14 @@ def load(path: Path, settings: Settings, device: str) -> Session:
     return session
 
 
-def follow(path: Path, settings: Settings, device: str, new: Settings | None) -> Session:
-    """If there is no file, a model with the settings `new` is written by its first change."""
-    store = FileStore(path)
-    if new is not None and not store.exists():
-        store = FileStore(path, initial=new_store(new, device))
+def follow(
+    path: Path, settings: Settings, device: str, new: Settings | None, write_now: bool
+) -> Session:
+    """If there is no file, a model with the settings `new` is written: now, or by a change."""
+    store = _store(path, new, device)
+    if write_now and store.initial is not None:
+        with store.writing():
+            pass
     session = Session(store, device, path, settings)
     session.path = path
     return session
@@ -37,7 +41,7 @@ def follow(path: Path, settings: Settings, device: str, new: Settings | None) ->
 @contextmanager
 def holding(path: Path, settings: Settings, device: str, create: bool) -> Iterator[Session]:
     """One transaction for all of the block. Afterwards the session has a copy of the file."""
-    file = follow(path, settings, device, settings if create else None).store
+    file = _store(path, settings if create else None, device)
     session = None
     try:
         with file.writing() as db:
@@ -85,10 +89,19 @@ def share(session: Session, path: Path) -> None:
         )
     erasing.erase_private_parts(db)
     schema.revise(db)
+    contents = Contents.read(db)
+    model.open(db, contents, contents.settings, "cpu", earlier=model, changed=True)
     schema.set_facts(db, {"shared_revision": schema.fact(db, "revision")})
     with FileStore(path).writing(create=True) as target:
         _require_nothing_to_lose(target, path)
         mirror(db, target)
+
+
+def _store(path: Path, new: Settings | None, device: str) -> FileStore:
+    store = FileStore(path)
+    if new is not None and not store.exists():
+        store.initial = new_store(new, device)
+    return store
 
 
 def _require_nothing_to_lose(db: Connection, path: Path) -> None:

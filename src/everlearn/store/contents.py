@@ -62,6 +62,8 @@ class Contents:
     """By class id, the images that a fixed-size model has learned but does not list."""
     removed: int
     """How many images are in no class, but can be restored."""
+    erasures: int
+    """How often something has been erased."""
 
     @classmethod
     def read(cls, db: Connection) -> Self:
@@ -74,6 +76,7 @@ class Contents:
         return cls(
             revision=schema.fact(db, "revision"),
             settings=schema.fact(db, "settings") | options,
+            erasures=schema.fact(db, "erasures") or 0,
             tuning=tuning,
             names=dict(db.execute(f"SELECT class, name FROM names {in_force}")),
             labels=labels,

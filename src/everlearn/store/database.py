@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
@@ -75,14 +76,15 @@ class FileStore:
     Nothing here opens a database with `open`: closing that would release SQLite's locks.
     """
 
-    def __init__(self, path: Path, initial: Store | None = None) -> None:
-        """`initial` stands for the model until there is a file, which the first change creates."""
+    def __init__(self, path: Path) -> None:
         if path.suffix.lower() == ".onnx":
             raise InputError(
                 "A name that ends in .onnx is for an exported model, which can only predict. "
                 f"A model that learns could be {path.with_suffix('.everlearn')}."
             )
-        self.path, self._initial = path, initial
+        self.path = path
+        self.initial: Store | None = None
+        """It stands for the model until there is a file, which the first change creates."""
         self._migrated: tuple[object, PrivateStore] | None = None
 
     def exists(self) -> bool:
@@ -100,11 +102,11 @@ class FileStore:
     @contextmanager
     def writing(self, create: bool = False) -> Iterator[Connection]:
         """With `create`, a missing file is made, with empty tables."""
-        with self._explained(writing=True), self._locked(create or bool(self._initial)) as db:
+        with self._explained(writing=True), self._locked(create or bool(self.initial)) as db:
             is_new = schema.is_blank(db)
             if not is_new:
                 schema.verify(db, self.path)
-            elif not (create or self._initial):
+            elif not (create or self.initial):
                 raise self._gone()
             try:
                 if is_new:
@@ -116,7 +118,7 @@ class FileStore:
                     with suppress(OSError):
                         real_path(self.path).unlink()
                 raise
-        self._initial = None
+        self.initial = None
 
     def copy(self) -> Connection:
         with self.reading() as db:
@@ -124,13 +126,13 @@ class FileStore:
 
     def _fill(self, db: Connection) -> None:
         schema.create(db)
-        if self._initial is not None:
-            with self._initial.reading() as initial:
+        if self.initial is not None:
+            with self.initial.reading() as initial:
                 mirror(initial, db)
 
     @contextmanager
     def _source(self, wait: bool) -> Iterator[Connection]:
-        other = self._initial
+        other = self.initial
         if self._stat() is not None:
             with closing(self._connect(_PATIENCE_SECONDS if wait else 0.05)) as db:
                 db.execute("BEGIN")
@@ -138,7 +140,7 @@ class FileStore:
                     other = self._earlier_format()
                 elif not schema.is_blank(db):
                     schema.verify(db, self.path)
-                    self._initial = self._migrated = None
+                    self.initial = self._migrated = None
                     yield db
                     return
         if other is None:
@@ -206,10 +208,14 @@ class FileStore:
             migrations.remove_side_files(target)
 
     def _stat(self) -> os.stat_result | None:
-        if self.path.is_dir():
-            raise InputError(f"{self.path} is a folder. Name a file, such as model.everlearn.")
-        target = real_path(self.path)
-        return target.stat() if target.is_file() else None
+        try:
+            status = real_path(self.path).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "no ordinary file"
+            raise InputError(f"{self.path} is {kind}. Name a file, such as model.everlearn.")
+        return status
 
     def _connect(self, timeout: float, mode: str = "rw") -> Connection:
         """Even a reader asks to write, so that it can roll back what a killed writer began."""

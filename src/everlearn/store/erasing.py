@@ -67,6 +67,7 @@ def erase(db: Connection, images: Iterable[int] = (), labels: Iterable[int] = ()
         "DELETE FROM arrays WHERE instr(name, 'checkpoint.') = 1",
     ):
         db.execute(statement)
+    schema.set_facts(db, {"erasures": (schema.fact(db, "erasures") or 0) + 1})
     drop_empty_changes(db)
 
 
