@@ -3,6 +3,7 @@
 import itertools
 import threading
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from everlearn.live.camera import Camera
 from everlearn.live.model import Model
 from everlearn.live.regions import RegionFile, checked_regions
 from everlearn.live.sources import NamedSource
-from everlearn.live.sources.base import Frame
+from everlearn.live.sources.base import Frame, Lost
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,24 @@ def test_every_part_in_a_folder_is_inspected_even_if_it_looks_like_the_last(capl
     camera = camera_for(frames)
     events_of(camera)
     assert camera.counts["frames"] == 1
+
+
+def test_a_camera_that_fails_once_is_not_lost_but_one_that_stays_away_is(monkeypatch):
+    class Failing:
+        is_recording = False
+        outages = iter([0, 0.5, 11])
+
+        def frames(self, fps, stop):
+            if (seconds := next(self.outages, None)) is None:
+                return
+            yield Frame(clock.now, lambda: scene("open"))
+            clock.now += seconds
+            raise Lost(f"Away for {seconds}.")
+
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, time=lambda: clock.now)
+    monkeypatch.setattr("everlearn.live.camera.time", clock)
+    camera = Camera(NamedSource("yard", "", Failing()), Model(Answering(by_colour, False)), {})
+    assert [each.reason for each in events_of(camera) if each.event == "lost"] == ["Away for 11."]
 
 
 def test_saved_regions_count_from_the_next_frame(tmp_path, caplog):

@@ -91,10 +91,10 @@ def test_from_rtsp_to_mqtt_with_both_killed_and_restarted(door, tmp_path):
 
         camera.kill()
         wait_until("offline")
+        publisher.picture = scene("open")
         camera.start()
         wait_until("online")
-        show("open", "open")
-        assert subscriber.heard(STATE)[4:] == ["open"]
+        assert subscriber.heard(STATE)[4:] == ["open"]  # and the old state was never online
 
         broker.kill()
         publisher.picture = scene("closed")

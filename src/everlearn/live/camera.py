@@ -91,23 +91,22 @@ class Camera:
 
         With `strict`, a mistake that shows before the first answer is raised, not waited out.
         """
-        retry, failing_since = _FIRST_RETRY, None
+        retry, next_due = _FIRST_RETRY, -math.inf
         while not stop.is_set():
             try:
                 with closing(self.source.frames(self.fps, stop)) as frames:
                     for frame in frames:
                         events = self._see(frame)
-                        retry, failing_since = _FIRST_RETRY, None
+                        retry, next_due = _FIRST_RETRY, time.monotonic() + 1 / self.fps
                         yield self._noted(events)
                 return
             except (Lost, EverlearnError) as error:
                 is_early = strict and not self.counts["encoded"]
                 if not isinstance(error, Lost) and (is_early or self.source.is_recording):
                     raise
-                failing_since = failing_since or time.monotonic()
                 is_refused = isinstance(error, Refused)
-                is_brief = time.monotonic() - failing_since < _GRACE_SECONDS and not is_refused
-                if not (self.online and is_brief):
+                is_brief = time.monotonic() - next_due < _GRACE_SECONDS
+                if is_refused or not (is_brief and self.online):
                     if isinstance(error, Lost):  # otherwise, regions may need to be drawn on it
                         self.picture = None
                     yield self.lose(str(error))
@@ -204,6 +203,8 @@ class Camera:
         if reason != self.problem:
             warn(f"Cannot follow {self.name} at {self.shown}, and will keep trying. {reason}")
         self.online, self.problem, self._last_time = False, reason, None
+        for tracker in self.trackers:
+            tracker.is_stale = True
         if self.lost is not None:
             return []
         self.lost = CameraLost("lost", _stamp(time.monotonic()), self.name, reason)

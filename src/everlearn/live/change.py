@@ -28,7 +28,8 @@ def changed_share(before: np.ndarray | None, after: np.ndarray) -> float:
     # Noise differs from one cell to the next, and a real change mostly does not.
     roughness = np.abs(np.diff((brighter - expected).reshape(-1, 3), axis=0, prepend=0))
     noise = min(6.3 * float(np.median(roughness)), _MOST_NOISE)  # six standard deviations
-    tolerance = np.maximum(noise, 4 + 0.02 * brighter)
+    # Tone curves and compression make no change of exposure exact.
+    tolerance = np.maximum(noise, 4 + 0.02 * brighter) + (expected - darker) / 8
     # A light cell falls short of the gain by as many of its pixels as are white already.
     shortfall = (expected - darker) * np.minimum(expected / 255, 1)
     differs = (brighter > expected + tolerance) | (brighter < expected - shortfall - tolerance)

@@ -39,6 +39,8 @@ class Tracker:
         self.name, self.box, self.hold = name, box, hold
         self.answer: Prediction | None = None
         self.state: StateChange | None = None
+        self.is_stale = False
+        """The camera was lost, and no frame has confirmed the state since."""
         self.defect: Defect | None = None
         self.drift: Drift | None = None
         self.unoffered: tuple[Prediction, np.ndarray | None] | None = None
@@ -87,7 +89,7 @@ class Tracker:
             self.state = StateChange("state", *where, answer.label, previous, confidence)
             events.append(self.state)
         if answer.label == self._label.value:
-            self._agreeing = cells
+            self._agreeing, self.is_stale = cells, False
 
         defective = bool(getattr(answer, "defective", False))
         if moment.path is not None:  # each picture in a folder is another part

@@ -32,7 +32,8 @@ class Topics:
         trackers = self._camera.trackers
         for tracker in trackers:
             messages |= self._of_region(tracker)
-        available = self._camera.online and any(tracker.state for tracker in trackers)
+        has_state = any(tracker.state for tracker in trackers)
+        available = has_state and not any(tracker.is_stale for tracker in trackers)
         return messages | {self.availability: "online" if available else "offline"}
 
     def _of_region(self, tracker: Tracker) -> dict[str, str]:

@@ -77,8 +77,8 @@ def latest_frames(
         except Exception as error:
             offer(error)
 
-    def take() -> Frame | Exception | None:
-        deadline = time.monotonic() + 2 * SILENT_SECONDS
+    def take(patience: float) -> Frame | Exception | None:
+        deadline = time.monotonic() + patience
         with arrived:
             while not arrived.wait_for(lambda: newest, 0.1):
                 if stop.is_set():
@@ -90,8 +90,9 @@ def latest_frames(
     reader = threading.Thread(target=read, name="everlearn-stream", daemon=True)
     reader.start()
     try:
+        patience = 3 * SILENT_SECONDS  # for connecting, and for the first key frame
         for _ in ticks(fps, stop):
-            taken = take()
+            taken, patience = take(patience), SILENT_SECONDS
             if isinstance(taken, Exception):
                 raise taken
             if taken is not None:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from everlearn.core.errors import InputError
+from everlearn.core.log import warn
 from everlearn.data.frames import video
 from everlearn.data.images import BadImage, is_image_name
 from everlearn.data.images.limits import check_bytes
@@ -86,6 +87,8 @@ class Folder:
     def _arrivals(self) -> list[str]:
         """Oldest first. A picture is whole when it has not changed between two looks."""
         unread = sorted(self._listed())
+        if self._unread is None and not unread:
+            warn(f"{self._path} has no pictures yet.")
         before = set(unread[:-1] if self._unread is None else self._unread)
         whole = []
         for arrival, path in unread:
