@@ -1,7 +1,8 @@
+import io
 import shutil
 
 import pytest
-from cameras import filmed, scene
+from cameras import as_jpeg, filmed, scene
 from tiny_dinov2 import tiny_settings, write_weights
 
 from everlearn import Classifier
@@ -17,7 +18,9 @@ def taught_door(weights, tmp_path_factory):
     path = tmp_path_factory.mktemp("door") / "door.everlearn"
     model = Classifier.shared(path, settings=tiny_settings(weights))
     for door in ("closed", "open"):
-        model.learn([filmed(scene(door), seed, flicker=0.15) for seed in range(20)], door)
+        # As the tests' cameras show it: with and without noise, and compressed or not.
+        pictures = [filmed(scene(door), seed, seed % 4, flicker=0.15) for seed in range(12)]
+        model.learn(pictures + [io.BytesIO(as_jpeg(each)) for each in pictures], door)
     return path
 
 

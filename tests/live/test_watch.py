@@ -137,6 +137,12 @@ def test_a_video_ends_the_command_once_every_receiver_has_its_events(door, clip,
     ]
 
 
+def test_an_exported_model_watches_too(door, clip, capsys):
+    Classifier.load(door).export(door.with_suffix(".onnx"))
+    _, out, _ = run(capsys, "watch", door.with_suffix(".onnx"), clip, "--region", "all=0,0,1,1")
+    assert [json.loads(line)["label"] for line in out.splitlines()] == ["closed", "open", None]
+
+
 def test_a_correction_by_another_program_counts_at_once(door):
     file = as_jpeg(scene("open"))
     with (
