@@ -28,7 +28,8 @@ def frames_of(text, fps=100):
 
 def test_a_password_from_the_environment_may_have_any_character(monkeypatch):
     monkeypatch.setenv("WORD", "a@b/c#d?e %41")
-    address = Address.parse("rtsp://me:${WORD}@cam:554/one?pw=${WORD}", "a camera", ["rtsp"])
+    monkeypatch.setenv("WHOLE", "rtsp://me:${WORD}@cam:554/one?pw=${WORD}")
+    address = Address.parse("${WHOLE}", "a camera", ["rtsp"])
     escaped = "a%40b%2Fc%23d%3Fe%20%2541"
     assert (address.user, address.password) == ("me", "a@b/c#d?e %41")
     assert address.url(with_login=True) == f"rtsp://me:{escaped}@cam:554/one?pw={escaped}"

@@ -21,8 +21,8 @@ class Address:
 
     @classmethod
     def parse(cls, text: str, what: str, schemes: Collection[str]) -> "Address":
-        """`what` names the address in errors, which never repeat it."""
-        text = expand(text.strip())
+        """`${NAME}` is an environment variable. `what` names the address in errors."""
+        text = _VARIABLE.sub(_escaped_value, whole_from_environment(text.strip()))
         scheme, separator, rest = text.partition("://")
         if not separator or scheme.lower() not in schemes:
             starts = " or ".join(f"{each}://" for each in schemes)
@@ -65,15 +65,20 @@ class Address:
         return self.parts.netloc.rpartition("@")[2]
 
 
-def expand(text: str) -> str:
-    """`${NAME}` is an environment variable: a whole address, or a part, which is then escaped."""
+def whole_from_environment(text: str) -> str:
+    """`${NAME}` alone stands for a whole source or address."""
+    match = _VARIABLE.fullmatch(text)
+    return _value(match).strip() if match else text
 
-    def value(match: re.Match[str]) -> str:
-        if not (found := os.environ.get(match[1])):
-            raise InputError(f"An address needs the environment variable {match[1]}. Set it.")
-        return found if match[0] == text else quote(found, safe="", errors="surrogateescape")
 
-    return _VARIABLE.sub(value, text)
+def _escaped_value(match: re.Match[str]) -> str:
+    return quote(_value(match), safe="", errors="surrogateescape")
+
+
+def _value(match: re.Match[str]) -> str:
+    if not (found := os.environ.get(match[1])):
+        raise InputError(f"An address needs the environment variable {match[1]}. Set it.")
+    return found
 
 
 def may_hold_secret(text: str) -> bool:

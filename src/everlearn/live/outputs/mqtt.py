@@ -124,5 +124,5 @@ class Mqtt:
 
     def _warn(self, problem: str) -> None:
         if problem != self._problem:
-            warn(f"No connection to the broker at {self._address}, and will keep trying. {problem}")
+            warn(f"Cannot use the broker at {self._address}, and will keep trying. {problem}")
         self._problem = problem

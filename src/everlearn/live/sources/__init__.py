@@ -9,7 +9,7 @@ from everlearn.core.errors import InputError
 from everlearn.core.extras import require_extra
 from everlearn.core.folders import user_path
 from everlearn.data.images import is_image_name
-from everlearn.live.addresses import Address, expand, may_hold_secret
+from everlearn.live.addresses import Address, may_hold_secret, whole_from_environment
 from everlearn.live.regions import checked_name
 from everlearn.live.sources.base import Source
 from everlearn.live.sources.files import Folder, Recording, Replay
@@ -40,7 +40,7 @@ def open_source(text: str, replay: bool = False) -> NamedSource:
 def _open(text: str, replay: bool) -> NamedSource:
     if not text.strip():
         raise InputError(f"The camera's source is empty. {_KINDS}")
-    whole = expand(text) if re.fullmatch(r"\$\{\w+\}", text) else text
+    whole = whole_from_environment(text)
     if "://" in whole:
         address = Address.parse(text, "a camera", _SCHEMES)
         if address.parts.scheme.startswith("http"):
