@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from made_up_embeddings import METHODS, VIEWS, around, teach, things
 
-from everlearn.heads.familiarity import Familiarity
+from everlearn.heads.familiarity import Familiarity, Strangeness
 
 
 def unknown(scorer, embeddings):
@@ -20,11 +20,12 @@ def together(*lessons):
 
 
 def test_familiarity_by_hand():
-    halves, ones = np.array([0.5, 0.5]), np.ones(2)
-    familiarity = Familiarity(halves, 0 * ones, halves, np.array([1, -0.5]), np.array([9, -1]))
-    logits = np.array([[0.0, 2], [0, 2], [0, 6]])
-    distances = np.exp([0, 0.5, 1])[:, None, None] * np.ones((3, 2, 2))
-    # The excesses are 0 − 1 + 1, 1 − 1 + 1 and 2 − 3 + 1 standard deviations.
+    halves = np.array([0.5, 0.5])
+    strangeness = Strangeness(halves, np.zeros(2), halves, np.array([1, -0.5]), np.array(6))
+    familiarity = Familiarity(strangeness, centres=np.array([9, -1]), spreads=np.array([9, 2]))
+    logits = np.array([[0.0, 2], [0, 2], [0, 50]])
+    distances = np.exp([0, 1, 1])[:, None, None] * np.ones((3, 2, 2))
+    # The strangeness is 0 − 1, 2 − 1 and 2 − 3: at the centre, one spread above, and at the centre.
     assert familiarity(logits, distances) == pytest.approx([0.5, 0.14018, 0.5], abs=1e-5)
 
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from everlearn.heads.duplicates import is_whole, numbered
-from everlearn.heads.familiarity import Familiarity, HeldOut
+from everlearn.heads.familiarity import Familiarity, Strangeness
 from everlearn.heads.fusion import Fusion, fit_fusion
-from everlearn.heads.held_out import Compared, held_out
+from everlearn.heads.held_out import Compared, HeldOut, held_out
 from everlearn.heads.sums import Sums
 
 RECIPE = 1
@@ -52,24 +52,26 @@ class Calibration:
         return cls(dict(zip(sums.views, view_weights.tolist(), strict=True)), factors, familiarity)
 
     def to_json(self) -> str:
-        familiarity = {
-            name: np.asarray(value).tolist() for name, value in self.familiarity._asdict().items()
+        strangeness, centres, spreads = self.familiarity
+        stored = {
+            "view_weights": self.view_weights,
+            "factors": self.factors,
+            "strangeness": strangeness._asdict(),
+            "centres": centres,
+            "spreads": spreads,
         }
-        return json.dumps(
-            {
-                "view_weights": self.view_weights,
-                "factors": self.factors.tolist(),
-                "familiarity": familiarity,
-            }
-        )
+        return json.dumps(stored, default=lambda array: array.tolist(), separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """Raises ValueError, KeyError or TypeError if it is damaged."""
         stored = json.loads(text)
-        familiarity = {name: np.array(v, float) for name, v in stored["familiarity"].items()}
-        factors = np.array(stored["factors"], float)
-        return cls(stored["view_weights"], factors, Familiarity(**familiarity))
+        strangeness = {name: np.array(each, float) for name, each in stored["strangeness"].items()}
+        factors, centres, spreads = (
+            np.array(stored[name], float) for name in ("factors", "centres", "spreads")
+        )
+        familiarity = Familiarity(Strangeness(**strangeness), centres, spreads)
+        return cls(stored["view_weights"], factors, familiarity)
 
 
 def _gathered(

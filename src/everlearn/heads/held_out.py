@@ -35,6 +35,26 @@ class Compared(NamedTuple):
     """Squared Mahalanobis distances."""
 
 
+class HeldOut(NamedTuple):
+    """What a model says of some of its images, had it not been taught them."""
+
+    logits: np.ndarray
+    distances: np.ndarray
+    labels: np.ndarray
+    shares: np.ndarray
+    """A group of near-duplicates is worth one image."""
+    is_new: np.ndarray
+    """False for a frame whose near-duplicates stayed in the model."""
+
+
+def class_means(
+    values: np.ndarray, labels: np.ndarray, shares: np.ndarray, classes: int
+) -> np.ndarray:
+    """NaN for a class that has no value."""
+    totals = np.bincount(labels, shares, classes)
+    return np.bincount(labels, shares * values, classes) / np.where(totals, totals, np.nan)
+
+
 def compare(sums: Sums, embeddings: np.ndarray) -> Compared:
     pairs = zip(sums.solutions, sums.split(embeddings), strict=True)
     return _stacked([solution.compare(columns) for solution, columns in pairs])

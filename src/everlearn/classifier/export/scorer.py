@@ -36,17 +36,16 @@ def scorer_graph(scorer: Scorer) -> ModelProto:
         residuals = (features - best @ means) @ whitener
         distances.append((residuals * residuals).sum(1, keepdims=True))
     noise = best @ noise_factor(sums.counts)[:, None]
-    logs = graph.node("Log", graph.concat(distances, 1) / noise + TINY) - familiarity.usual
+    weights, usual, spreads, slopes, ceiling = familiarity.strangeness
+    logs = graph.node("Log", graph.concat(distances, 1) / noise + TINY) - usual
 
-    distance = _log_sum_exp(logs * (SHARPNESS / familiarity.spreads) + np.log(familiarity.weights))
-    excess = (
-        distance * (familiarity.slopes[0] / SHARPNESS)
-        + logits.max(1, keepdims=True) * familiarity.slopes[1]
-        - best @ familiarity.centres[:, None]
-    )
-    familiar = graph.node("Sigmoid", excess * -LOGISTIC) * UNDER_ONE
+    distance = _log_sum_exp(logs * (SHARPNESS / spreads) + np.log(weights))
+    best_logit = _at_most(logits.max(1, keepdims=True), float(ceiling))
+    strangeness = distance * (slopes[0] / SHARPNESS) + best_logit * slopes[1]
+    centre, spread = best @ familiarity.centres[:, None], best @ familiarity.spreads[:, None]
+    familiar = graph.node("Sigmoid", (centre - strangeness) / spread * LOGISTIC) * UNDER_ONE
 
-    remoteness = graph.node("Exp", _at_most(logs @ (familiarity.weights[:, None] / 2), 0))
+    remoteness = graph.node("Exp", _at_most(logs @ (weights[:, None] / 2), 0))
     doubt = (best @ scorer.doubts[:, None]) * remoteness
     probabilities = _capped(graph.node("Softmax", logits, axis=1), doubt, classes)
     graph.output("probabilities", probabilities, ["batch", classes])
