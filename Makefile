@@ -27,10 +27,10 @@ gpu-check: .venv/installed-dev
 
 ifeq ($(shell command -v npm),)
 eslint:
-	@echo "Skipping ESLint, which needs Node.js."
+	@echo "Skipping Prettier, ESLint and TypeScript, which need Node.js."
 else
 eslint: node_modules/.package-lock.json
-	node_modules/.bin/eslint src
+	npm run --silent check
 endif
 
 node_modules/.package-lock.json: package-lock.json

@@ -1,7 +1,10 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const markup = (property) => ({ property, message: "Users' names must stay text: build elements instead." });
+const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({
+  property,
+  message: "Users' names must stay text: build elements instead.",
+}));
 
 export default [
   js.configs.recommended,
@@ -12,7 +15,15 @@ export default [
       "no-eval": "error",
       "no-var": "error",
       "prefer-const": "error",
-      "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map(markup)],
+      "no-restricted-properties": ["error", ...markup],
+    },
+  },
+  {
+    files: ["src/everlearn/server/**"],
+    rules: {
+      "no-multi-assign": "error",
+      "no-nested-ternary": "error",
+      "no-unused-expressions": "error",
     },
   },
   { files: ["src/everlearn/reports/**"], languageOptions: { sourceType: "script" } },

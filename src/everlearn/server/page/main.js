@@ -1,92 +1,89 @@
-// The frame around the screens: tabs, the model's name, the theme and undo by keyboard.
+// The page is one function of one state: `pageView` of `state`. Events and the server's answers
+// change the state through `actions/`, and the document is then made to match.
 
-import { request } from "./lib/api.js";
-import { camera } from "./lib/camera.js";
-import { undoLatest } from "./lib/changes.js";
-import { h, iconButton, setText } from "./lib/dom.js";
-import { counted } from "./lib/format.js";
-import { icon } from "./lib/icons.js";
-import { keepInStep, model, onChange } from "./lib/store.js";
-import { exportView } from "./views/export.js";
-import { historyView } from "./views/history.js";
-import { qualityView } from "./views/quality.js";
-import { reviewView } from "./views/review.js";
-import { teachView } from "./views/teach.js";
-import { tryView } from "./views/try.js";
-
-// A view is `{element, update}`, and perhaps `usesCamera`. It is made on first use.
-const SCREENS = {
-  teach: { title: "Teach", create: teachView, offered: () => !model.status.exported },
-  try: { title: "Try", create: tryView, offered: () => true },
-  review: { title: "Review", create: reviewView, offered: () => !model.status.read_only },
-  quality: { title: "Quality", create: qualityView, offered: () => !model.status.exported },
-  history: { title: "History", create: historyView, offered: () => !model.status.exported },
-  export: { title: "Export", create: exportView, offered: () => true },
-};
-
-const byId = (id) => document.getElementById(id);
-const badge = h("span", { class: "badge" });
-let shown;
+import { answerFrames, showFirst } from "./actions/asking.js";
+import { followScreen } from "./actions/camera.js";
+import { redoLatest, undoLatest } from "./actions/changes.js";
+import { followQueue, showLatest } from "./actions/review.js";
+import { followCameras, followPictures, loadCameras } from "./actions/server-cameras.js";
+import { keepInStep, server } from "./actions/sync.js";
+import { sendHeldLessons } from "./actions/teaching.js";
+import { mount, redrawing } from "./lib/dom.js";
+import { ignoreSecondClicks } from "./lib/second-clicks.js";
+import { reloadLostPictures } from "./parts/pictures.js";
+import { isBusy, isWritable, state } from "./state.js";
+import { offeredScreens, pageView } from "./views/page.js";
+import { onReviewKey } from "./views/review/keys.js";
 
 function route() {
-  const offered = Object.keys(SCREENS).filter((name) => SCREENS[name].offered());
-  const first = model.status.read_only ? "try" : "teach";
-  const name = offered.find((each) => `#${each}` === location.hash) ?? first;
-  const screen = SCREENS[name];
-  shown = screen.view ??= screen.create();
-  document.querySelector("main").replaceChildren(shown.element);
-  document.title = `${screen.title} · ${model.status.model} · everlearn`;
-  for (const link of byId("tabs").children) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  camera.suspend(!shown.usesCamera);
-  shown.update();
+  if (!state.ready) return;
+  const offered = offeredScreens();
+  let first = isWritable() ? "teach" : "try";
+  if (state.status.inbox) first = "review";
+  const screen =
+    offered.find(({ name }) => `#${name}` === location.hash) ??
+    offered.find(({ name }) => name === first) ??
+    offered[0];
+  document.title = `${screen.title} · ${state.status.model} · everlearn`;
+  if (screen.name === state.screen) return;
+  state.screen = screen.name;
+  for (const dialog of state.dialogs) dialog.close();
+  followScreen();
+  showLatest();
   scrollTo(0, 0);
 }
 
-function buildFrame() {
-  for (const [name, { title, offered }] of Object.entries(SCREENS)) {
-    if (!offered()) continue;
-    byId("tabs").append(h("a", { href: `#${name}` }, icon(name), title, name === "review" && badge));
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  const target = /** @type {Element} */ (event.target);
+  const isTyping = target.matches("select, input:not([type=checkbox], [type=range])");
+  if (!state.screen || isTyping || event.altKey) return;
+  if (event.ctrlKey || event.metaKey) {
+    const key = event.key.toLowerCase();
+    if ((key !== "z" && key !== "y") || !isWritable()) return;
+    event.preventDefault(); // or the browser would also undo the last typing, and rename a class
+    if (event.repeat) return;
+    if (key === "y" || event.shiftKey) redoLatest();
+    else undoLatest();
+  } else if (state.screen === "review" && !target.closest("dialog")) {
+    onReviewKey(event);
   }
-  if (model.status.read_only) byId("tools").append(h("span", { class: "chip" }, "Read-only"));
-  byId("tools").append(iconButton("theme", "Switch between light and dark", switchTheme));
-  if (model.status.needs_token) byId("tools").append(iconButton("leave", "Sign out", signOut));
-  addEventListener("hashchange", route);
 }
 
-function switchTheme() {
-  const root = document.documentElement;
-  const now = root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-  localStorage.theme = root.dataset.theme = now === "dark" ? "light" : "dark";
+/** @param {ClipboardEvent} event */
+function onPaste({ clipboardData }) {
+  const files = [...(clipboardData?.files ?? [])].map((file) => ({ file, path: file.name }));
+  if (state.screen === "try" && files.length) showFirst(files);
 }
 
-async function signOut() {
-  await request("POST", "sign-out");
-  location.reload();
+/** @param {BeforeUnloadEvent} event */
+function onLeaving(event) {
+  if (state.lessons.length || state.recording || isBusy()) event.preventDefault();
 }
 
-onChange(() => {
-  const problem = model.offline ? "The server does not answer. Trying again…" : model.status.problem;
-  byId("problem").hidden = !problem;
-  setText(byId("problem"), problem ?? "");
-  if (!model.info) return;
-  setText(byId("model-name"), model.status.model);
-  const images = model.status.exported ? "exported" : counted(model.images, "image");
-  setText(byId("model-size"), `${counted(model.classes.length, "class")} · ${images}`);
-  setText(badge, String(model.status.review.images || ""));
-  if (shown) return shown.update();
-  buildFrame();
+server.addEventListener("status", () => {
   route();
+  followQueue();
 });
-
-addEventListener("keydown", (event) => {
-  const typing = event.target.matches("input:not([type=checkbox], [type=range])");
-  if (event.key !== "z" || !(event.ctrlKey || event.metaKey) || event.shiftKey || typing) return;
-  event.preventDefault(); // or the browser would also undo the last typing, and rename a class
-  if (!event.repeat) undoLatest();
+server.addEventListener("return", () => {
+  loadCameras();
+  sendHeldLessons();
+  reloadLostPictures();
 });
-
+addEventListener("hashchange", redrawing(route));
+addEventListener("keydown", redrawing(onKey));
+addEventListener("paste", onPaste);
+addEventListener("beforeunload", onLeaving);
 // A file dropped beside a target would otherwise replace the page.
-for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
+addEventListener("dragover", (event) => event.preventDefault());
+addEventListener("drop", (event) => event.preventDefault());
+ignoreSecondClicks();
 
-document.documentElement.dataset.theme = localStorage.theme ?? "";
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+document.body.replaceChildren();
+mount(pageView);
+await loadCameras();
 keepInStep();
+answerFrames();
+followCameras();
+followPictures();

@@ -1,77 +1,151 @@
-// Building elements. Strings become text nodes, never markup, so any name is safe to show.
+// Views describe elements with `h`, and `redraw` makes the document match. Strings become text
+// nodes, never markup, so any name is safe to show.
 
-import { icon } from "./icons.js";
+const SVG_TAGS = new Set(["svg", "path", "polyline", "circle", "text"]);
+const LIVE_PROPERTIES = new Set(["value", "checked", "indeterminate", "muted", "srcObject"]);
 
-/** `properties` are set on the element, except `class` and those with a hyphen: attributes. */
-export function h(tag, properties = {}, ...children) {
-  const element = document.createElement(tag);
-  for (const [key, value] of Object.entries(properties)) {
-    if (key === "class" || key.includes("-")) element.setAttribute(key, value);
-    else element[key] = value;
+/** @typedef {{props: Props, children: Map<string, any>}} Drawn */
+/** @type {Drawn} */
+const NOTHING_DRAWN = { props: {}, children: new Map() };
+/** @type {WeakMap<Element, Drawn>} */
+const drawn = new WeakMap();
+/** @type {() => Child} */
+let view = () => null;
+/** @type {(() => void)[]} */
+let afterwards = [];
+let scheduled = false;
+
+/**
+ * Describes an element. `props` are attributes and event handlers, and:
+ * - `key`, by which an item of a list keeps its element when it moves;
+ * - `style`, an object;
+ * - `drawn(element)`, called after each drawing.
+ * @param {string} tag
+ * @param {Props} props
+ * @param {Child[]} children
+ * @returns {Markup}
+ */
+export function h(tag, props = {}, ...children) {
+  return { tag, props, children };
+}
+
+/** @param {() => Child} page */
+export function mount(page) {
+  view = page;
+  redraw();
+}
+
+/** Event handlers need not call this. Code that changes the state at another time does. */
+export function redraw() {
+  if (scheduled) return;
+  scheduled = true;
+  queueMicrotask(draw);
+}
+
+/** @param {() => void} action */
+export function afterDrawing(action) {
+  afterwards.push(action);
+  redraw();
+}
+
+function draw() {
+  scheduled = false;
+  const focusedId = document.activeElement?.id;
+  patch(document.body, h("body", {}, view()));
+  if (focusedId && document.activeElement === document.body) {
+    // An element loses the keyboard when it is moved.
+    document.getElementById(focusedId)?.focus({ preventScroll: true });
   }
-  element.append(...present(children));
-  return element;
+  const actions = afterwards;
+  afterwards = [];
+  for (const action of actions) action();
 }
 
-function present(children) {
-  return children.flat(Infinity).filter((child) => child instanceof Node || (typeof child === "string" && child));
+/**
+ * @param {Element} element
+ * @param {Markup} markup
+ */
+function patch(element, { props, children }) {
+  const before = drawn.get(element) ?? NOTHING_DRAWN;
+  const wanted = new Map(identified(children, ""));
+  for (const [identity, node] of before.children) {
+    if (!wanted.has(identity)) node.remove();
+  }
+  const nodes = new Map();
+  let next = element.firstChild;
+  for (const [identity, child] of wanted) {
+    const node = before.children.get(identity) ?? create(child);
+    if (typeof child !== "string") patch(node, child);
+    else if (node.textContent !== child) node.textContent = child;
+    if (node === next) next = node.nextSibling;
+    else element.insertBefore(node, next);
+    nodes.set(identity, node);
+  }
+  for (const name of Object.keys({ ...before.props, ...props })) {
+    setProp(element, name, props[name], before.props[name]);
+  }
+  drawn.set(element, { props, children: nodes });
 }
 
-/** Replace the children, and keep the keyboard's place if it was on one with a `data-key`. */
-export function fill(element, ...children) {
-  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  element.replaceChildren(...present(children));
-  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+/**
+ * A child without a key is known by its place, and one that is left out still holds its place.
+ * @param {Child[]} children
+ * @param {string} prefix
+ * @returns {[string, Markup | string][]}
+ */
+function identified(children, prefix) {
+  return children.flatMap((child, index) => {
+    const place = `${prefix}${index}.`;
+    if (Array.isArray(child)) return identified(child, place);
+    if (!child) return [];
+    if (typeof child === "string") return [[place, child]];
+    return [[`${child.tag} ${prefix} ${child.props.key ?? place}`, child]];
+  });
 }
 
-/** An unchanged text is left alone, so that screen readers do not repeat it. */
-export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+/** @param {Markup | string} child */
+function create(child) {
+  if (typeof child === "string") return document.createTextNode(child);
+  if (SVG_TAGS.has(child.tag)) {
+    return document.createElementNS("http://www.w3.org/2000/svg", child.tag);
+  }
+  return document.createElement(child.tag);
 }
 
-export function button(text, onclick, { glyph, kind = "", ...properties } = {}) {
-  const label = h("span", {}, text);
-  return h("button", { type: "button", class: `button ${kind}`, onclick, ...properties }, glyph && icon(glyph), label);
+/**
+ * @param {any} element
+ * @param {string} name
+ * @param {any} value
+ * @param {any} before
+ */
+function setProp(element, name, value, before) {
+  if (name === "key") return;
+  if (name === "drawn") {
+    if (value) afterwards.push(() => value(element));
+  } else if (name.startsWith("on")) {
+    element[name] = value ? redrawing(value) : null;
+  } else if (name === "style") {
+    for (const key of Object.keys({ ...before, ...value })) {
+      element.style.setProperty(key, value?.[key] ?? "");
+    }
+  } else if (LIVE_PROPERTIES.has(name)) {
+    if (value !== undefined && element[name] !== value) element[name] = value;
+  } else if (value === undefined || value === null || value === false) {
+    element.removeAttribute(name);
+  } else if (value !== before) {
+    element.setAttribute(name, value);
+  }
 }
 
-export function iconButton(glyph, title, onclick) {
-  return h("button", { type: "button", class: "icon-button", title, ariaLabel: title, onclick }, icon(glyph));
-}
-
-export function toggle(text, onchange, checked = false) {
-  const input = h("input", { type: "checkbox", role: "switch", checked, onchange: () => onchange(input.checked) });
-  return h("label", { class: "toggle" }, input, text);
-}
-
-export function heading(title, text, ...tools) {
-  const words = h("div", {}, h("h1", {}, title), h("p", { class: "muted" }, text));
-  return h("header", { class: "heading" }, words, h("div", { class: "row" }, tools));
-}
-
-export function panel(title, ...children) {
-  return h("section", { class: "panel" }, h("h2", {}, title), children);
-}
-
-export function note(...children) {
-  return h("p", { class: "muted small" }, children);
-}
-
-export function emptyState(glyph, title, text, action) {
-  const words = [h("h2", {}, title), h("p", { class: "muted" }, text)];
-  return h("div", { class: "empty" }, h("span", { class: "emblem" }, icon(glyph)), words, action);
-}
-
-export function linkButton(text, href) {
-  return h("a", { class: "button primary", href }, text);
-}
-
-export function waiting(text) {
-  return h("p", { class: "waiting muted" }, h("span", { class: "spinner" }), text);
-}
-
-export function meter(fraction, colour) {
-  const element = h("span", { class: "meter" }, h("span"));
-  element.style.setProperty("--value", fraction);
-  if (colour) element.style.setProperty("--colour", colour);
-  return element;
+/**
+ * @template {Event} E
+ * @param {(event: E) => unknown} handler
+ * @returns {(event: E) => void}
+ */
+export function redrawing(handler) {
+  return (event) => {
+    const result = handler(event);
+    redraw();
+    if (result instanceof Promise) result.finally(redraw);
+  };
 }

@@ -1,5 +1,8 @@
 // Line icons on a grid of 24.
 
+import { h } from "./dom.js";
+
+/** @type {(x: number, y: number, r: number) => string} */
 const ring = (x, y, r) => `M${x - r} ${y}a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
 
 const PATHS = {
@@ -21,19 +24,21 @@ const PATHS = {
   check: "M5 13l4 4L19 7",
   remove: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   undo: "M8 4L3 9l5 5M3 9h12a5.5 5.5 0 0 1 0 11h-4",
+  redo: "M16 4l5 5-5 5M21 9H9a5.5 5.5 0 0 0 0 11h4",
+  enlarge: "M14 4h6v6M10 20H4v-6M20 4l-6 6M4 20l6-6",
+  previous: "M15 5l-7 7 7 7",
+  next: "M9 5l7 7-7 7",
+  cameras: "M3 5h18v12H3zM8 21h8M12 17v4",
   pause: "M9 5v14M15 5v14",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   theme: `${ring(12, 12, 8)}M12 4v16M12 9l4-4M12 14l7-6M12 19l8-7`,
   leave: "M10 4H4v16h6M9 12h12M17 8l4 4-4 4",
 };
 
-export function svg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  element.append(...children);
-  return element;
-}
+/** @typedef {keyof typeof PATHS} Glyph */
 
+/** @param {Glyph} name */
 export function icon(name) {
-  return svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": true }, svg("path", { d: PATHS[name] }));
+  const props = { class: "icon", viewBox: "0 0 24 24", "aria-hidden": true };
+  return h("svg", props, h("path", { d: PATHS[name] }));
 }

@@ -1,26 +1,29 @@
 // Many files as one upload. The Blob only refers to them, so none is read into memory.
 
 const BLOCK = 512;
-const encode = (text) => new TextEncoder().encode(text);
+const encoder = new TextEncoder();
 
+/** @param {Upload[]} files */
 export function asTar(files) {
   const parts = files.flatMap(({ file, path }) => {
-    const name = encode(`${path}\0`);
     // GNU tar's "L" entry gives the next file a name of any length.
-    return [...entry("L", name, name.length), ...entry("0", file, file.size)];
+    return [...entry("L", new Blob([`${path}\0`])), ...entry("0", file)];
   });
   return new Blob([...parts, new Uint8Array(2 * BLOCK)], { type: "application/x-tar" });
 }
 
-function entry(type, content, size) {
+/**
+ * @param {string} type
+ * @param {Blob} content
+ */
+function entry(type, content) {
   const header = new Uint8Array(BLOCK);
-  const put = (offset, text) => header.set(encode(text), offset);
-  put(0, "file");
-  put(124, size.toString(8).padStart(11, "0"));
-  put(148, " ".repeat(8));
-  put(156, type);
-  put(257, "ustar  ");
+  header.set(encoder.encode("file"), 0);
+  header.set(encoder.encode(content.size.toString(8).padStart(11, "0")), 124);
+  header.set(encoder.encode(" ".repeat(8)), 148);
+  header.set(encoder.encode(type), 156);
+  header.set(encoder.encode("ustar  "), 257);
   const checksum = header.reduce((sum, byte) => sum + byte);
-  put(148, `${checksum.toString(8).padStart(6, "0")}\0`);
-  return [header, content, new Uint8Array((BLOCK - (size % BLOCK)) % BLOCK)];
+  header.set(encoder.encode(`${checksum.toString(8).padStart(6, "0")}\0`), 148);
+  return [header, content, new Uint8Array((BLOCK - (content.size % BLOCK)) % BLOCK)];
 }

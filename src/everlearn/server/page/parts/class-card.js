@@ -1,124 +1,131 @@
-// One class on the Teach screen. Until it has an image it is a draft, known to this browser only.
+// One class on the Teach screen.
 
-import { change, isArchive, teach } from "../lib/changes.js";
-import { button, fill, h, iconButton, setText } from "../lib/dom.js";
-import { IMAGES, acceptDrops, pickFiles } from "../lib/files.js";
+import { nameFieldId, removeClass, renameClass } from "../actions/classes.js";
+import { IMAGES, dropTarget, pickFiles } from "../actions/files.js";
+import { startRecording, stopRecording } from "../actions/recording.js";
+import { teach } from "../actions/teaching.js";
+import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
-import { colourOf, model, passColour } from "../lib/store.js";
-import { confirmDialog } from "./dialog.js";
+import { findClass, isWritable, placeOf, state } from "../state.js";
+import { button, iconButton } from "./controls.js";
 import { openGallery } from "./gallery.js";
-import { recordButton } from "./recorder.js";
-import { picture, thumbnail } from "./thumbnail.js";
-import { toast } from "./toast.js";
+import { classDot, picture, thumbnail } from "./pictures.js";
 
-/** Each archive is a lesson, and so are all the other files together. */
-export async function teachFiles(files, label) {
-  const isLooseArchive = ({ path }) => isArchive(path) && !path.includes("/");
-  const lessons = [...files.filter(isLooseArchive).map((each) => [each]), files.filter((each) => !isLooseArchive(each))];
-  for (const each of lessons.filter((lesson) => lesson.length)) {
-    const sources = [...new Set(each.map(({ path }) => path.split("/")[0]))];
-    const note = sources.length === 1 ? sources[0] : `${sources[0]} and ${sources.length - 1} more`;
-    await teach(each, { label, note });
-  }
+const IN_STRIP = 12;
+
+/** @param {TaughtClass} shown */
+export function classCard(shown) {
+  const { name, images } = shown;
+  /** @param {Upload[]} files */
+  const add = (files) => teach(files, { label: name, existed: true });
+  const pick = () => pickFiles({ accept: `${IMAGES},.zip`, multiple: true }, add);
+  const isRemovable = isWritable() && findClass(name) && (state.status.editable || !images);
+  const key = placeOf(name);
+  const drops = isWritable() ? dropTarget(`class-${key}`, add) : {};
+  return h(
+    "li",
+    { key, class: "panel class-card", "aria-label": name, ...drops },
+    h(
+      "header",
+      {},
+      classDot(name),
+      nameField(name),
+      h("span", { class: "muted small count" }, counted(images, "image")),
+      isRemovable && iconButton("remove", "Remove this class", () => removeClass(name)),
+    ),
+    strip(shown),
+    isWritable() &&
+      h("footer", {}, recordButton(name), button("Add images", pick, { glyph: "upload" })),
+  );
 }
 
-/** `list` is the screen's list of cards, which follows renames and removals. */
-export function classCard(name, list) {
-  const card = { name, update };
-  const input = h("input", {
+/** @param {string} name */
+function nameField(name) {
+  const { typed } = state.teach;
+  return h("input", {
+    id: nameFieldId(name),
     type: "text",
     class: "title",
-    value: name,
-    readOnly: !model.writable,
-    maxLength: model.status.limits.name_length,
-    ariaLabel: "Class name",
-    title: model.writable ? "Rename" : "",
-    spellcheck: false,
-    onchange: () => (renaming = rename()),
-    onkeydown: (event) => {
-      if (event.key === "Escape") input.value = card.name;
-      if (event.key === "Escape" || (event.key === "Enter" && !event.isComposing)) input.blur();
+    value: typed.get(name) ?? name,
+    readonly: !isWritable(),
+    maxlength: state.status.limits.name_length,
+    title: isWritable() && "Rename",
+    spellcheck: "false",
+    "aria-label": "Class name",
+    oninput: (/** @type {FieldEvent} */ event) => typed.set(name, event.target.value),
+    onblur: () => document.hasFocus() && renameClass(name),
+    onkeydown(/** @type {KeyboardEvent & FieldEvent} */ event) {
+      if (event.isComposing || (event.key !== "Enter" && event.key !== "Escape")) return;
+      event.preventDefault(); // or Enter would go on to answer the question that it opens
+      if (event.key === "Escape") typed.delete(name);
+      event.target.blur();
     },
   });
-  const count = h("span", { class: "muted small count" });
-  const strip = h("button", { type: "button", class: "strip", onclick: () => openGallery(card.name) });
-  const hint = h("p", { class: "hint small" }, "Record, or drop images here");
-  const removal = iconButton("remove", "Remove this class", remove);
-  const taught = () => model.classes.find((each) => each.name === card.name);
-  let renaming;
-  let drawn;
-  let fresh = []; // recorded, and not yet learned
+}
 
-  async function add(files) {
-    await renaming;
-    await teachFiles(files, card.name);
+/** @param {TaughtClass} shown */
+function strip({ name, images, latest }) {
+  const unlearned = [state.recording, ...state.lessons].flatMap((each) => {
+    return each?.label === name ? each.previews : [];
+  });
+  if (!latest.length && !unlearned.length) {
+    const what = state.status.inspect ? "Record good parts" : "Record";
+    return (
+      !images &&
+      h("p", { class: "hint small" }, isWritable() ? `${what}, or drop images here` : "No images")
+    );
   }
-
-  const record = recordButton({
-    onFrame(file) {
-      const src = URL.createObjectURL(file);
-      fresh.unshift({ file, src, tile: h("span", { class: "fresh" }, picture(src)) });
-      update();
-    },
-    async onDone(frames) {
-      await renaming;
-      await teach(frames, { label: card.name, note: "Camera" });
-      const done = fresh.filter((each) => frames.some(({ file }) => file === each.file));
-      for (const { src } of done) URL.revokeObjectURL(src);
-      fresh = fresh.filter((each) => !done.includes(each));
-      update();
-    },
-  });
-  const upload = button("Add images", () => pickFiles({ accept: `${IMAGES},.zip`, multiple: true }, add), { glyph: "upload" });
-  card.element = h(
-    "li",
-    { class: "panel class-card" },
-    h("header", {}, h("span", { class: "dot" }), input, count, removal),
-    strip,
-    hint,
-    model.writable && h("footer", {}, record, upload),
-  );
-  card.focus = () => {
-    input.focus();
-    input.select();
+  const tiles = [
+    ...unlearned.map((src) => h("span", { key: src, class: "fresh" }, picture(src))),
+    ...latest.map(thumbnail),
+  ];
+  const title = `See all images of ${name}`;
+  const props = {
+    type: "button",
+    class: "strip",
+    title,
+    "aria-label": title,
+    onclick: () => openGallery(name),
   };
-  if (model.writable) acceptDrops(card.element, add);
+  return h("button", props, tiles.slice(0, IN_STRIP));
+}
 
-  async function rename() {
-    const [old, wanted] = [card.name, input.value.normalize().trim()];
-    input.value = wanted || old;
-    if (!wanted || wanted === old) return;
-    if (taught() && model.has(wanted)) {
-      const text = `There is already a class “${wanted}”. Move the images of “${old}” into it?`;
-      if (await confirmDialog("Join two classes?", text, "Join")) await change("POST", "rename", { old, new: wanted, join: true });
-    } else if (list.has(wanted)) {
-      toast(`There is already a class “${wanted}”.`, { bad: true });
-    } else {
-      passColour(old, wanted);
-      await list.rename(card, wanted, async () => !taught() || change("POST", "rename", { old, new: wanted }));
-    }
-    input.value = card.name;
+/** @param {string} name */
+function recordButton(name) {
+  const { recording } = state;
+  const isOwn =
+    recording && (recording.label === name || state.renamed.get(recording.label) === name);
+  /** @param {KeyboardEvent} event */
+  const isPress = (event) => event.key === " " || event.key === "Enter";
+
+  /** A screen reader sends a click without a press, which records one frame. */
+  function recordOne(/** @type {MouseEvent} */ event) {
+    if (event.detail > 0) return;
+    startRecording(name);
+    stopRecording();
   }
 
-  function remove() {
-    if (taught()) change("POST", "forget", { classes: [card.name] });
-    else list.discard(card);
-  }
-
-  function update() {
-    const { images = 0, latest = [] } = taught() ?? {};
-    card.element.ariaLabel = card.name;
-    card.element.style.setProperty("--colour", colourOf(card.name));
-    setText(count, counted(images, "image"));
-    removal.hidden = !model.writable || (images > 0 && !model.listsImages);
-    strip.hidden = !latest.length && !fresh.length;
-    strip.disabled = !latest.length;
-    strip.ariaLabel = strip.title = `See all images of ${card.name}`;
-    hint.hidden = !strip.hidden || images > 0;
-    const key = `${fresh.length} ${latest.map((sample) => sample.id)}`;
-    if (key !== drawn) fill(strip, [...fresh.map((each) => each.tile), ...latest.map(thumbnail)].slice(0, 12));
-    drawn = key;
-  }
-
-  return card;
+  return button(isOwn ? `Recording ${recording.frames.length}` : "Hold to record", recordOne, {
+    glyph: "record",
+    kind: isOwn ? "record recording" : "record",
+    onpointerdown(/** @type {PointerEvent & {currentTarget: HTMLElement}} */ event) {
+      if (event.button !== 0) return;
+      event.currentTarget.focus(); // which saves a name that has just been typed
+      event.currentTarget.setPointerCapture(event.pointerId);
+      startRecording(name);
+    },
+    onkeydown(/** @type {KeyboardEvent} */ event) {
+      if (!isPress(event)) return;
+      event.preventDefault();
+      if (!event.repeat) startRecording(name);
+    },
+    onkeyup(/** @type {KeyboardEvent} */ event) {
+      if (!isPress(event)) return;
+      event.preventDefault();
+      stopRecording();
+    },
+    onlostpointercapture: stopRecording,
+    onblur: stopRecording,
+    oncontextmenu: (/** @type {Event} */ event) => event.preventDefault(), // a long touch opens it
+  });
 }

@@ -1,87 +1,117 @@
-// All the images of one class, to remove or to move.
+// Taught images, to look at, remove or move: all of a class, or those of one confusion.
 
-import { get, loader } from "../lib/api.js";
-import { change } from "../lib/changes.js";
-import { button, fill, h, note, setText } from "../lib/dom.js";
+import { moveImages, removeImages } from "../actions/classes.js";
+import { fetched, loaded } from "../actions/loading.js";
+import { address, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
 import { counted, fileName } from "../lib/format.js";
-import { model, onChange } from "../lib/store.js";
-import { chooseClass, openDialog } from "./dialog.js";
-import { selectable, thumbnail } from "./thumbnail.js";
-import { toast } from "./toast.js";
+import { findClass, isBusy, isWritable, keepsThumbnails, state } from "../state.js";
+import { chooseClass } from "./choices.js";
+import { button, missing, note } from "./controls.js";
+import { openDialog } from "./dialogs.js";
+import { enlarge, selectable, thumbnail } from "./pictures.js";
 
 const PAGE = 120;
-let refresh = null;
 
-onChange(() => refresh?.());
+/** @param {string} label */
+export function openGallery(label) {
+  const selected = new Set();
+  let pages = 1;
 
-export async function openGallery(label) {
-  const chosen = new Set();
-  const grid = h("div", { class: "tiles" });
-  const count = h("span", { class: "muted grow" });
-  const more = button("Show more", () => addPage().then(render, fail));
-  const all = button("Select all", selectAll, { kind: "quiet" });
-  const actions = [button("Move to…", move), button("Remove", remove, { glyph: "remove", kind: "danger" })];
-  let samples = [];
-  let total = 0;
-
-  async function addPage(before = samples) {
-    const query = { label, offset: before.length, limit: PAGE };
-    const page = model.has(label) ? await get("images", query) : { total: 0, images: [] };
-    [samples, total] = [[...before, ...page.images], page.total];
+  async function load() {
+    const samples = [];
+    for (let page = 0; page < pages && findClass(label)?.images; page += 1) {
+      const query = { label, offset: page * PAGE, limit: PAGE };
+      samples.push(...(await request("GET", address("images", query))).images);
+    }
+    return samples;
   }
 
-  const reload = loader(async () => {
-    const wanted = samples.length;
-    await addPage([]);
-    while (samples.length < Math.min(wanted, total)) await addPage();
-    for (const id of chosen) if (!samples.some((sample) => sample.id === id)) chosen.delete(id);
-    render();
-  });
-
-  function tile(sample) {
-    if (!model.writable) return thumbnail(sample);
-    const onchange = (checked) => {
-      chosen[checked ? "add" : "delete"](sample.id);
-      renderTools();
+  function content() {
+    const found = loaded(`images of ${label}`, `${state.status.revision} ${pages}`, load);
+    const hasMore = (findClass(label)?.images ?? 0) > pages * PAGE;
+    const showMore = () => {
+      pages += 1;
     };
+    return gallery(label, found, selected, hasMore && button("Show more", showMore));
+  }
+
+  return openDialog(label, content, "wide");
+}
+
+/** @param {Confusion} confusion */
+export function openConfusion({ label, predicted, images }) {
+  const selected = new Set();
+  const path = address("audit", { label, suggested: predicted, limit: Math.min(images, 1000) });
+  /** @type {Set<string> | undefined} */
+  let own;
+
+  function content() {
+    /** @type {Loaded<Sample[]>} */
+    const found = fetched(path);
+    // When one is mended, the next most suspect image must not take its place.
+    if (found.fresh) own ??= new Set(found.value?.map(({ id }) => id));
+    const value = own && found.value?.filter(({ id }) => own?.has(id));
+    return gallery(label, { ...found, value }, selected);
+  }
+
+  return openDialog(`“${label}” taken for “${predicted}”`, content, "wide");
+}
+
+/**
+ * @param {string} label
+ * @param {Loaded<Sample[]>} found
+ * @param {Set<string>} selected
+ * @param {Child} [more]
+ */
+function gallery(label, found, selected, more) {
+  const samples = found.value;
+  if (!samples) return missing(found);
+  const chosen = samples.map(({ id }) => id).filter((id) => selected.has(id));
+
+  /** @param {Sample} sample */
+  function tile(sample) {
     const { id, path } = sample;
-    return selectable(thumbnail(sample), { name: fileName(path), checked: chosen.has(id), onchange, key: id });
-  }
-
-  function render() {
-    fill(grid, samples.map(tile), !total && note("This class has no images now."));
-    more.hidden = samples.length >= total;
-    renderTools();
-  }
-
-  function renderTools() {
-    setText(count, chosen.size ? `${chosen.size} of ${total.toLocaleString("en")} selected` : counted(total, "image"));
-    setText(all.lastChild, chosen.size ? "Select none" : samples.length < total ? "Select shown" : "Select all");
-    for (const action of actions) action.disabled = !chosen.size;
+    return selectable(thumbnail(sample), {
+      key: id,
+      name: fileName(path),
+      checked: selected.has(id),
+      disabled: !isWritable(),
+      onclick: () => selected.delete(id) || selected.add(id),
+      onEnlarge: keepsThumbnails() ? () => enlarge(sample) : undefined,
+    });
   }
 
   function selectAll() {
-    if (chosen.size) chosen.clear();
-    else for (const sample of samples) chosen.add(sample.id);
-    render();
+    selected.clear();
+    if (chosen.length) return;
+    for (const { id } of samples ?? []) selected.add(id);
   }
 
   async function move() {
-    const to = await chooseClass(`Move ${counted(chosen.size, "image")} to`);
-    if (to && to !== label) await change("POST", "relabel", { images: [...chosen], to, label });
+    const to = await chooseClass(`Move ${counted(chosen.length, "image")} to`);
+    if (to && to !== label && (await moveImages(chosen, label, to))) selected.clear();
   }
 
-  function remove() {
-    change("POST", "forget", { images: [...chosen], label });
+  async function remove() {
+    if (await removeImages(chosen, label)) selected.clear();
   }
 
-  function fail(error) {
-    toast(error.message, { bad: true });
-  }
-
-  refresh = () => reload(model.status.revision).catch(fail);
-  await refresh();
-  const content = [h("div", { class: "scroll" }, grid, more), h("footer", {}, count, model.writable && [all, actions])];
-  await openDialog(label, () => content, "wide");
-  refresh = null;
+  const disabled = !chosen.length || isBusy();
+  const selectText = more ? "Select shown" : "Select all";
+  const actions = [
+    button(chosen.length ? "Select none" : selectText, selectAll, { kind: "quiet" }),
+    button("Move to…", move, { disabled }),
+    button("Remove", remove, { glyph: "remove", kind: "danger", disabled }),
+  ];
+  const count = chosen.length
+    ? `${chosen.length} of ${samples.length} selected`
+    : counted(samples.length, "image");
+  const tiles = samples.length
+    ? h("div", { class: "tiles" }, samples.map(tile))
+    : note("There are no such images now.");
+  return [
+    h("div", { class: "scroll" }, tiles, more),
+    h("footer", {}, h("span", { class: "muted grow" }, count), isWritable() && actions),
+  ];
 }

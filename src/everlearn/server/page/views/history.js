@@ -1,71 +1,134 @@
-import { get, loader } from "../lib/api.js";
-import { change, undo } from "../lib/changes.js";
-import { button, emptyState, fill, h, heading, linkButton, note, panel } from "../lib/dom.js";
-import { counted, when } from "../lib/format.js";
-import { model } from "../lib/store.js";
-import { className } from "../parts/thumbnail.js";
-
-const PAGE = 25;
-const CLASSES_SHOWN = 4;
+import { change, redo, undo } from "../actions/changes.js";
+import { fetched, loaded } from "../actions/loading.js";
+import { address, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { when } from "../lib/format.js";
+import {
+  button,
+  emptyState,
+  grow,
+  heading,
+  missing,
+  note,
+  panel,
+  row,
+  teachLink,
+} from "../parts/controls.js";
+import { confirmed } from "../parts/dialogs.js";
+import { classChips } from "../parts/pictures.js";
+import { isBusy, isWritable, state } from "../state.js";
 
 export function historyView() {
-  const body = h("div");
-  const element = h("div", { class: "view" }, heading("History", "Undo any lesson, and the model is as if it had never seen it."), body);
-  let shown = PAGE;
-
-  const load = loader(async () => {
-    try {
-      const [lessons, changes] = await Promise.all([get("history"), get("changes")]);
-      render(lessons.reverse(), changes.reverse());
-    } catch (error) {
-      fill(body, emptyState("history", "No history", error.message));
-    }
-  });
-
-  function render(lessons, changes) {
-    if (!lessons.length && !changes.length) {
-      const next = model.writable && linkButton("Teach a class", "#teach");
-      return fill(body, emptyState("history", "No lessons yet", "Each recording, upload and correction will be listed here.", next));
-    }
-    const showMore = () => {
-      shown += 4 * PAGE;
-      render(lessons, changes);
-    };
-    const more = lessons.length > shown && button(`Show older (${lessons.length - shown})`, showMore, { "data-key": "more" });
-    const recent = panel(
-      "Recent changes",
-      changes.length > 0 && h("ul", { class: "rows" }, changes.map(changeRow)),
-      note("Removals, renames and other changes through this server can be undone here until it stops."),
-    );
-    const list = lessons.length ? h("ul", { class: "rows lessons" }, lessons.slice(0, shown).map(lessonRow)) : note("There are none now.");
-    fill(body, h("div", { class: "columns uneven" }, panel("Lessons", list, more), model.writable && recent));
-  }
-
-  return { element, update: () => load(model.status.revision) };
+  const text = "Every change of the model, from this page or anywhere else.";
+  return h("div", { class: "view" }, heading("History", text), log());
 }
 
-function lessonRow({ lesson, time, note: text, classes }, index) {
-  const entries = Object.entries(classes);
-  const images = entries.reduce((sum, [, count]) => sum + count, 0);
-  const chips = entries.slice(0, CLASSES_SHOWN).map(([name, count]) => h("span", { class: "chip" }, className(name), String(count)));
-  const others = entries.length - chips.length;
-  const options = { glyph: "undo", kind: "small", ariaLabel: `Undo lesson ${lesson}`, "data-key": `lesson ${index}` };
+function log() {
+  const { shown } = state.history;
+  /** @type {Loaded<[Change[], {lesson: number}[]]>} */
+  const found = loaded("log", `${state.status.revision} ${shown}`, () => {
+    const lessons = state.status.editable ? request("GET", "history") : [];
+    return Promise.all([request("GET", address("changes", { limit: shown + 1 })), lessons]);
+  });
+  if (!found.value) return missing(found);
+  const [changes, lessons] = found.value;
+  if (!changes.length) {
+    const text = "Each lesson, correction and removal will be listed here.";
+    return emptyState("history", "No changes yet", text, teachLink());
+  }
+  const withImages = new Set(lessons.map((each) => each.lesson));
+  const disabled = !found.fresh || isBusy();
+  const rows = changes
+    .slice(-shown)
+    .reverse()
+    .map((each) => changeRow(each, withImages, disabled));
+  const showOlder = () => {
+    state.history.shown *= 2;
+  };
   return h(
-    "li",
-    {},
-    h("span", { class: "ordinal" }, String(lesson)),
-    h(
-      "div",
-      { class: "grow" },
-      h("strong", {}, text || `Lesson ${lesson}`),
-      note([counted(images, "image"), when(time)].filter(Boolean).join(" · ")),
+    "div",
+    { class: "columns uneven" },
+    panel(
+      "Changes",
+      h("ul", { class: "rows changes" }, rows),
+      changes.length > shown && row(button("Show older", showOlder)),
     ),
-    model.writable && model.listsImages && button("Undo", () => change("POST", "undo", { lesson }), options),
-    h("div", { class: "chips" }, chips, others > 0 && h("span", { class: "chip" }, `${others} more`)),
+    state.status.editable && removedPanel(),
   );
 }
 
-function changeRow({ change: number, time, description }, index) {
-  const options = { glyph: "undo", kind: "small", ariaLabel: `Undo: ${description}`, "data-key": `change ${index}` };
-  return h("li", {}, h("div", { class: "grow" }, h("p", {}, description), note(when(time))), button("Undo", () => undo(number), options));
+/**
+ * @param {Change} shown
+ * @param {Set<number>} withImages The lessons that still have images in the model.
+ * @param {boolean} disabled
+ */
+function changeRow(shown, withImages, disabled) {
+  const { change: id, description, undone, time, classes } = shown;
+  const facts = [
+    undone && "Undone",
+    when(time),
+    shown.lesson !== null && `Lesson ${shown.lesson}`,
+    shown.note,
+  ];
+  return h(
+    "li",
+    { key: id, class: undone && "undone" },
+    grow(
+      h("strong", {}, description),
+      note(facts.filter(Boolean).join(" · ")),
+      classChips(classes),
+    ),
+    isWritable() && rowAction(shown, withImages, disabled),
+  );
+}
+
+/**
+ * Only the last change can be undone. Taking back an older lesson is a new change.
+ * @param {Change} shown
+ * @param {Set<number>} withImages
+ * @param {boolean} disabled
+ */
+function rowAction({ change: id, action, kind, lesson, undone }, withImages, disabled) {
+  if (action === "undo")
+    return button("Undo", () => undo(id), { glyph: "undo", kind: "small", disabled });
+  if (action === "redo")
+    return button("Redo", () => redo(id), { glyph: "redo", kind: "small", disabled });
+  if (kind !== "learn" || undone || lesson === null || !withImages.has(lesson)) return null;
+  const options = { kind: "small quiet", disabled, "aria-label": `Take back lesson ${lesson}` };
+  return button("Take back", () => change("POST", "undo", { lesson }), options);
+}
+
+function removedPanel() {
+  /** @type {Loaded<Removed[]>} */
+  const found = fetched("removed");
+  if (!found.value) return panel("Removed", missing(found));
+  const disabled = !found.fresh || isBusy();
+  const rows = found.value.map(({ change: id, description, until }) => {
+    const restore = button("Restore", () => change("POST", "restore", { change: id }), {
+      kind: "small",
+      disabled,
+    });
+    return h(
+      "li",
+      { key: id },
+      grow(h("p", {}, description), note(`Kept until ${when(until)}`)),
+      isWritable() && restore,
+    );
+  });
+  if (!rows.length)
+    return panel("Removed", note("Nothing. What you remove can be restored here for 30 days."));
+  const erase = button("Erase for good…", eraseRemoved, {
+    glyph: "remove",
+    kind: "small danger",
+    disabled,
+  });
+  return panel("Removed", h("ul", { class: "rows scroll" }, rows), isWritable() && row(erase));
+}
+
+async function eraseRemoved() {
+  const text =
+    "All the removed images are erased from the model’s file. Neither this nor any earlier change can then be undone.";
+  if (await confirmed("Erase the removed images?", text, "Erase for good", "danger")) {
+    await change("POST", "forget", { removed: true });
+  }
 }

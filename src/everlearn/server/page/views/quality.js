@@ -1,115 +1,213 @@
-import { get, loader } from "../lib/api.js";
-import { change } from "../lib/changes.js";
-import { button, emptyState, fill, h, heading, iconButton, linkButton, meter, note, panel, setText, waiting } from "../lib/dom.js";
-import { counted, fileName, percent } from "../lib/format.js";
-import { colourOf, model } from "../lib/store.js";
-import { chooseClass } from "../parts/dialog.js";
+import { inTurn } from "../actions/changes.js";
+import { moveImages, removeImages } from "../actions/classes.js";
+import { fetched } from "../actions/loading.js";
+import { estimate } from "../actions/review.js";
+import { request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, fileName, listed, percent } from "../lib/format.js";
+import { accuracyText, upperBoundNote } from "../parts/accuracy.js";
+import { chooseClass } from "../parts/choices.js";
+import {
+  button,
+  caution,
+  emptyState,
+  grow,
+  heading,
+  iconButton,
+  meter,
+  missing,
+  note,
+  panel,
+  row,
+  stack,
+  teachLink,
+} from "../parts/controls.js";
+import { openConfusion } from "../parts/gallery.js";
+import { className, enlargeable } from "../parts/pictures.js";
 import { precisionPanel } from "../parts/precision.js";
-import { className, thumbnail } from "../parts/thumbnail.js";
+import { canEstimate, colourOf, isBusy, isWritable, state } from "../state.js";
 
-const SUSPECT_ABOVE = 0.5;
-const SUSPECTS_PAGE = 30;
+const LIKELY_WRONG = 0.5;
+const MOST_SUSPECTS = 1000;
+const PAGE = 30;
 const CONFUSIONS_SHOWN = 8;
 
 export function qualityView() {
-  const body = h("div", { class: "stack" }, waiting("Cross-validating…"));
-  const precision = precisionPanel();
-  const suspectList = suspectsPanel();
-  const [summary, confusions, byClass, assumption] = [h("div"), h("div"), h("div"), note()];
-  const left = h("div", { class: "stack" }, suspectList.element, confusions);
-  const right = h("div", { class: "stack" }, precision.element, byClass);
-  const element = h("div", { class: "view" }, heading("Quality", "Each taught image is tested on a model that has not seen it."), body);
-
-  const load = loader(async () => {
-    if (!model.listsImages) {
-      return fill(body, emptyState("quality", "No estimate for this model", "It does not list its images. Test it on others with everlearn evaluate."));
-    }
-    if (model.classes.filter((each) => each.images > 1).length < 2) {
-      const next = model.writable && linkButton(model.classes.length ? "Teach more" : "Teach a class", "#teach");
-      return fill(body, emptyState("quality", "Too few images to tell", "An estimate needs two classes with at least two images each.", next));
-    }
-    body.ariaBusy = true;
-    try {
-      const evaluation = await get("evaluate");
-      const suspects = (await get("audit", { limit: 1000 })).filter((each) => each.score > SUSPECT_ABOVE);
-      fill(summary, figures(evaluation, suspects));
-      fill(confusions, confusionsPanel(evaluation));
-      fill(byClass, classesPanel(evaluation));
-      setText(assumption, evaluation.assumption);
-      suspectList.show(suspects);
-      if (!body.contains(summary)) fill(body, summary, h("div", { class: "columns" }, left, right), assumption);
-      precision.update();
-    } catch (error) {
-      fill(body, emptyState("quality", "No estimate", error.message));
-    }
-    body.ariaBusy = false;
-  });
-
-  return { element, update: () => load(model.status.revision) };
+  const text = "Each taught image is tested on a model that has not seen it.";
+  return h(
+    "div",
+    { class: "view" },
+    heading("Quality", text),
+    canEstimate() ? report() : [noEstimate(), precisionPanel()],
+  );
 }
 
-function figures({ accuracy, interval, images, calibration_error: gap, needs_images: thin }, suspects) {
-  const figure = (title, value, text) => panel(title, h("strong", { class: "figure" }, value), note(text));
+function noEstimate() {
+  if (!state.status.editable) {
+    return emptyState(
+      "quality",
+      "No estimate for this model",
+      "It does not list its images, so it cannot test itself on them.",
+    );
+  }
+  const text = "An estimate needs two classes with at least two images each.";
+  return emptyState("quality", "Too few images to tell", text, teachLink());
+}
+
+function report() {
+  const found = estimate();
+  /** @type {Loaded<Suspect[]>} */
+  const audit = fetched(`audit?limit=${MOST_SUSPECTS}`);
+  const evaluation = found.value;
+  if (!evaluation) return [missing(found, "Measuring…"), found.error && precisionPanel()];
+  return h(
+    "div",
+    { class: "stack", "aria-busy": !found.fresh },
+    figures(evaluation, audit.value),
+    evaluation.upper_bound && caution(upperBoundNote(evaluation)),
+    h(
+      "div",
+      { class: "columns" },
+      stack(suspectsPanel(audit), confusionsPanel(evaluation)),
+      stack(precisionPanel(), classesPanel(evaluation)),
+    ),
+    note("The estimate assumes that new images will be like the taught ones."),
+  );
+}
+
+/** @param {Suspect} suspect */
+function isLikelyWrong({ score, confirmed }) {
+  return score > LIKELY_WRONG && !confirmed;
+}
+
+/**
+ * @param {Evaluation} evaluation
+ * @param {Suspect[]} [suspects]
+ */
+function figures(evaluation, suspects) {
+  const { interval, images, calibration_error: gap, needs_images: thin } = evaluation;
+  /** @type {(title: string, value: string, text: string) => Child} */
+  const figure = (title, value, text) =>
+    panel(title, h("strong", { class: "figure" }, value), note(text));
   const [low, high] = interval.map((each) => percent(each / 100));
-  const needs = thin.length ? `${thin.slice(0, 3).join(", ")}${thin.length > 3 ? ` and ${thin.length - 3} more` : ""}` : "No class stands out";
+  const basis = evaluation.upper_bound ? "From" : `Likely ${low} to ${high}, from`;
+  const wrong = suspects?.filter(isLikelyWrong).length;
   return h(
     "div",
     { class: "figures" },
-    figure("Estimated accuracy", percent(accuracy / 100, 1), `Likely ${low} to ${high}, from ${counted(images, "image")}`),
-    figure("Suspect labels", suspects.length === 1000 ? "1,000+" : String(suspects.length), "Images that look like another class"),
-    figure("Classes that need images", String(thin.length), needs),
+    figure("Estimated accuracy", accuracyText(evaluation), `${basis} ${counted(images, "image")}`),
+    figure(
+      "Likely wrong labels",
+      wrong === MOST_SUSPECTS ? "1,000+" : String(wrong ?? "…"),
+      "Images that look like another class",
+    ),
+    figure("Classes that need images", String(thin.length), listed(thin) || "No class stands out"),
     figure("Calibration error", gap.toFixed(1), "Points between confidence and accuracy"),
   );
 }
 
-/** It outlives each estimate, so that mending one label does not lose the reader's place. */
-function suspectsPanel() {
-  const list = h("ul", { class: "rows scroll suspects" });
-  const footer = h("footer");
-  let shown = SUSPECTS_PAGE;
+/** @param {Loaded<Suspect[]>} audit */
+function suspectsPanel(audit) {
+  if (!audit.value) return panel("Labels to check", missing(audit));
+  const open = audit.value.filter((each) => !each.confirmed);
+  const wrong = open.filter(isLikelyWrong).length;
+  const suspectsShown = Math.max(state.quality.suspectsShown, Math.min(wrong, PAGE));
+  const marked = audit.value.filter((each) => each.confirmed);
+  const showMore = () => {
+    state.quality.suspectsShown = suspectsShown + PAGE;
+  };
+  const disabled = !audit.fresh || isBusy();
+  /** @param {Suspect[]} suspects */
+  const list = (suspects) =>
+    h(
+      "ul",
+      { class: "rows scroll suspects" },
+      suspects.map((each) => suspectRow(each, disabled)),
+    );
+  const verdict = wrong
+    ? "The most doubtful come first."
+    : "None is more likely wrong than right. These are the closest calls.";
+  return panel(
+    "Labels to check",
+    note(verdict),
+    list(open.slice(0, suspectsShown)),
+    open.length > suspectsShown && row(button("Show more", showMore, { kind: "small" })),
+    marked.length > 0 &&
+      h("details", {}, h("summary", {}, `${marked.length} marked as right`), list(marked)),
+  );
+}
 
-  function show(suspects) {
-    const showMore = () => {
-      shown += SUSPECTS_PAGE;
-      show(suspects);
-      list.children[shown - SUSPECTS_PAGE].scrollIntoView({ block: "nearest" });
-    };
-    const left = suspects.length - shown;
-    fill(list, suspects.slice(0, shown).map(suspectRow));
-    fill(footer, left > 0 && button(`Show more (${left})`, showMore, { kind: "small", "data-key": "more" }));
-    if (!suspects.length) fill(list, h("li", {}, note("No label looks wrong.")));
-    footer.hidden = left <= 0;
+/**
+ * @param {Suspect} suspect
+ * @param {boolean} disabled
+ */
+function suspectRow(suspect, disabled) {
+  const { id, label, suggested, path, score, confirmed } = suspect;
+
+  async function moveElsewhere() {
+    const to = await chooseClass("Move this image to");
+    if (to && to !== label) await moveImages([id], label, to);
   }
 
-  return { element: panel("Suspect labels", list, footer), show };
+  const mark = () => {
+    return inTurn(`confirm ${id}`, async () => {
+      await request("POST", "audit/confirm", { images: [id], label, confirmed: !confirmed });
+      return { text: confirmed ? "Took the mark back" : `Marked the label “${label}” as right` };
+    });
+  };
+  const small = { kind: "small", disabled };
+  const actions = confirmed
+    ? button("Check it again", mark, small)
+    : [
+        button("It’s right", mark, small),
+        button(`Move to ${suggested}`, () => moveImages([id], label, suggested), small),
+        iconButton("swap", "Move to another class", moveElsewhere, { disabled }),
+        iconButton("remove", "Remove this image", () => removeImages([id], label), { disabled }),
+      ];
+  return h(
+    "li",
+    { key: `${id} ${label}` },
+    enlargeable(suspect),
+    grow(
+      pair(label, score > LIKELY_WRONG ? "looks like" : "is nearest to", suggested),
+      note([fileName(path), `${percent(score)} doubt`].filter(Boolean).join(" · ")),
+      isWritable() && h("div", { class: "actions" }, actions),
+    ),
+  );
 }
 
-function suspectRow(suspect, index) {
-  const { id, label, suggested, path } = suspect;
-  const move = (to) => to && to !== label && change("POST", "relabel", { images: [id], to, label });
-  const actions = [
-    button(`Move to ${suggested}`, () => move(suggested), { kind: "small", "data-key": `move ${index}` }),
-    iconButton("swap", "Move to another class", async () => move(await chooseClass("Move this image to"))),
-    iconButton("remove", "Remove this image", () => change("POST", "forget", { images: [id], label })),
-  ];
-  const words = h("div", { class: "grow" }, pair(label, "looks like", suggested), note(fileName(path)));
-  return h("li", {}, thumbnail(suspect), words, model.writable && h("div", { class: "actions" }, actions));
-}
-
+/** @param {Evaluation} evaluation */
 function confusionsPanel({ confusions }) {
-  const row = ({ label, predicted, images }) =>
-    h("li", {}, h("div", { class: "grow" }, pair(label, "taken for", predicted)), h("span", { class: "number" }, counted(images, "image")));
-  const rows = confusions.slice(0, CONFUSIONS_SHOWN).map(row);
-  return panel("Commonest confusions", rows.length ? h("ul", { class: "rows" }, rows) : note("No class was taken for another."));
+  const rows = confusions.slice(0, CONFUSIONS_SHOWN).map((confusion) => {
+    const { label, predicted, images } = confusion;
+    const open = button(`See ${counted(images, "image")}`, () => openConfusion(confusion), {
+      kind: "small",
+    });
+    return h("li", {}, grow(pair(label, "taken for", predicted)), open);
+  });
+  return panel(
+    "Commonest confusions",
+    rows.length ? h("ul", { class: "rows" }, rows) : note("No class was taken for another."),
+  );
 }
 
+/** @param {Evaluation} evaluation */
 function classesPanel({ classes }) {
   const weakestFirst = Object.entries(classes).sort(([, a], [, b]) => a.accuracy - b.accuracy);
-  const row = ([name, { accuracy }]) =>
-    h("li", {}, className(name), meter(accuracy / 100, colourOf(name)), h("span", { class: "number" }, percent(accuracy / 100)));
-  return panel("Accuracy by class", h("ul", { class: "bars scroll", tabIndex: 0 }, weakestFirst.map(row)));
+  const rows = weakestFirst.map(([name, { accuracy }]) => {
+    const number = h("span", { class: "number" }, percent(accuracy / 100));
+    return h("li", { key: name }, className(name), meter(accuracy / 100, colourOf(name)), number);
+  });
+  return panel("Accuracy by class", h("ul", { class: "bars scroll", tabindex: 0 }, rows));
 }
 
+/** @type {(first: string, link: string, second: string) => Child} */
 function pair(first, link, second) {
-  return h("p", { class: "pair" }, className(first), h("span", { class: "muted" }, link), className(second));
+  return h(
+    "p",
+    { class: "pair" },
+    className(first),
+    h("span", { class: "muted" }, link),
+    className(second),
+  );
 }

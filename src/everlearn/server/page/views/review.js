@@ -1,122 +1,204 @@
-import { get, loader, request } from "../lib/api.js";
-import { change, lesson } from "../lib/changes.js";
-import { button, emptyState, fill, h, heading, linkButton, note, setText, toggle, waiting } from "../lib/dom.js";
+import {
+  chooseLabel,
+  dismiss,
+  idsOf,
+  labelImages,
+  reviewGroups,
+  select,
+  selectUpTo,
+  selectedIds,
+  showLatest,
+  switchKeeping,
+} from "../actions/review.js";
+import { h } from "../lib/dom.js";
 import { counted, fileName, percent } from "../lib/format.js";
-import { model, sync } from "../lib/store.js";
-import { chooseClass, confirmDialog } from "../parts/dialog.js";
-import { picture, selectable } from "../parts/thumbnail.js";
-import { toast } from "../parts/toast.js";
+import {
+  button,
+  caution,
+  emptyState,
+  heading,
+  linkButton,
+  missing,
+  note,
+  teachLink,
+  toggle,
+} from "../parts/controls.js";
+import { picture, selectable } from "../parts/pictures.js";
+import { findClass, isBusy, isWritable, state, taughtClasses } from "../state.js";
+import { enlargeKept, guessOf } from "./review/enlarged.js";
+import { classButtons, showShortcuts } from "./review/keys.js";
+import { inboxPanel, progressPanel } from "./review/panels.js";
 
 export function reviewView() {
-  const leftOut = new Set(); // an image is selected unless it is in here
-  const keeping = toggle("Keep images for review", switchKeeping);
-  const policy = note();
-  const body = h("div", { class: "groups" });
-  const dismissAll = button("Dismiss all", () => change("POST", "review/dismiss", { images: [...shown] }), { hidden: true });
-  // A busy server keeps new images all the time. They wait for a click, so that groups hold still.
-  const news = button("Show the latest", reload, { glyph: "history", hidden: true });
-  const element = h(
+  const { review, inbox } = state.status;
+  const found = reviewGroups();
+  const groups = found.value ?? [];
+  const selected = new Set(selectedIds());
+  const ids = groups.flatMap((group) => idsOf(group.images));
+  const cursor = ids.includes(state.review.cursor) ? state.review.cursor : ids[0];
+  // A group's answer is accepted only while it is the present model's.
+  const isSettled = found.fresh && !isBusy();
+  const hasNews = review.latest !== state.review.shown.latest;
+  const text = inbox
+    ? "The inbox’s most useful images, and those that the model was unsure of."
+    : "Images that the model did not know, or was unsure of.";
+  return h(
     "div",
     { class: "view" },
-    heading("Review", "Images that the model did not know, or was unsure of.", keeping, news, dismissAll),
-    body,
-    policy,
+    heading(
+      "Review",
+      text,
+      hasNews && button("Show the latest", showLatest, { glyph: "history" }),
+      isWritable() &&
+        ids.length > 0 && [
+          button("Shortcuts", showShortcuts, { kind: "quiet keyboard-only" }),
+          button("Select all", () => select(ids, true)),
+        ],
+    ),
+    review.problem && caution(review.problem),
+    h("div", { class: "overview" }, inbox && inboxPanel(inbox), progressPanel()),
+    !found.value && missing(found),
+    found.fresh && !groups.length && !isBusy() && nothing(),
+    h(
+      "div",
+      { class: "groups" },
+      groups.map((group) => groupPanel(group, selected, cursor, isSettled)),
+    ),
+    policy(),
   );
-  let reloads = 0;
-  let shown = new Set();
-  let latestSeen;
+}
 
-  const load = loader(async () => {
-    latestSeen = model.status.review.latest;
-    try {
-      const groups = await get("review");
-      const slow = groups[0]?.kind === "unknown" && groups[0].images.length > 1 && model.listsImages;
-      if (!slow) return render(groups);
-      const timer = setTimeout(() => render(groups, true), 300);
-      render(await get("review", { by_look: true }).finally(() => clearTimeout(timer)));
-    } catch (error) {
-      toast(error.message, { bad: true });
-    }
+/** What can be done with the selected images, whichever groups they are in. */
+export function selectionBar() {
+  const ids = selectedIds();
+  if (!ids.length) return null;
+  return h(
+    "div",
+    { class: "selection", role: "toolbar", "aria-label": "Selected images" },
+    h("strong", {}, `${ids.length} selected`),
+    classButtons((label) => labelImages(ids, label)),
+    button("Label as…", () => chooseLabel(ids), { kind: "primary" }),
+    button("Dismiss", () => dismiss(ids)),
+    button("Select none", () => state.review.selected.clear(), { kind: "quiet" }),
+  );
+}
+
+/**
+ * @param {Group} group
+ * @param {Set<string>} selected
+ * @param {string} cursor
+ * @param {boolean} isSettled
+ */
+function groupPanel(group, selected, cursor, isSettled) {
+  const ids = idsOf(group.images);
+  const chosen = ids.filter((id) => selected.has(id)).length;
+  const suggested = group.suggested && findClass(group.suggested) ? group.suggested : null;
+  const all = h("input", {
+    type: "checkbox",
+    checked: chosen === ids.length,
+    indeterminate: chosen > 0 && chosen < ids.length,
+    "aria-label": "Select the whole group",
+    onclick: () => select(ids, chosen < ids.length),
   });
+  const count = chosen ? `${chosen} of ${ids.length} selected` : counted(ids.length, "image");
+  const disabled = !isSettled;
+  const accept = group.kind === "defective" ? `Good “${suggested}”` : `Yes, “${suggested}”`;
+  const actions = [
+    button("Dismiss", () => dismiss(ids), { kind: "quiet", disabled }),
+    button("Label as…", () => chooseLabel(ids), { disabled }),
+    suggested && button(accept, () => labelImages(ids, suggested), { kind: "primary", disabled }),
+  ];
+  const title = titleOf(group.kind, suggested);
+  return h(
+    "section",
+    {
+      key: ids[0],
+      class: `panel group ${group.kind}`,
+      "aria-label": title,
+      "data-large": ids.length > 8,
+    },
+    h(
+      "header",
+      {},
+      isWritable() && all,
+      h("h2", {}, title),
+      h("span", { class: "muted small" }, count),
+    ),
+    h(
+      "div",
+      { class: "tiles" },
+      group.images.map((image) => tile(image, selected, cursor)),
+    ),
+    // With a selection, these would leave it open which images they act on.
+    isWritable() && h("footer", { class: "row", inert: selected.size > 0 }, actions),
+  );
+}
 
-  function reload() {
-    reloads += 1;
-    update();
-  }
+/**
+ * @param {Kept["kind"]} kind
+ * @param {string | null} suggested
+ */
+function titleOf(kind, suggested) {
+  if (kind === "defective") return "Rejected";
+  if (!suggested) return kind === "unknown" && taughtClasses().length ? "Unknown" : "Look-alikes";
+  if (kind === "known") return `Now known as “${suggested}”`;
+  return kind === "unsure" ? `Probably “${suggested}”` : `An unusual “${suggested}”?`;
+}
 
-  function update() {
-    const { review, revision } = model.status;
-    keeping.control.checked = review.keeping;
-    keeping.control.disabled = !review.capacity;
-    policy.hidden = !review.keeping;
-    setText(policy, `The server holds up to ${review.capacity} images that were unknown or below ${percent(review.unsure_below)} confidence. They stay in its memory, and go when it stops.`);
-    if (review.latest !== latestSeen && !shown.size) reloads += 1;
-    load(`${revision} ${review.keeping} ${reloads}`);
-    news.hidden = review.latest === latestSeen || !shown.size;
-  }
-
-  function render(groups, sorting = false) {
-    shown = new Set(groups.flatMap((group) => group.images.map((image) => image.id)));
-    dismissAll.hidden = groups.length < 2;
-    for (const id of leftOut) if (!shown.has(id)) leftOut.delete(id);
-    fill(body, sorting && waiting("Sorting the unknown images by their looks…"), groups.map(groupPanel), !groups.length && nothing());
-  }
-
-  function groupPanel({ suggested, images }, index) {
-    const chosen = () => images.map((image) => image.id).filter((id) => !leftOut.has(id));
-    const label = (name) => name && lesson("review/label", { images: chosen(), label: name }, {}, name);
-    const choose = async () => label(await chooseClass(`Teach ${counted(chosen().length, "image")} as`));
-    const actions = [
-      button("Dismiss", () => change("POST", "review/dismiss", { images: chosen() }), { kind: "quiet", "data-key": `dismiss ${index}` }),
-      button("Label as…", choose, { kind: suggested ? "" : "primary", "data-key": `label ${index}` }),
-      suggested && button(`Yes, “${suggested}”`, () => label(suggested), { kind: "primary", "data-key": `yes ${index}` }),
-    ].filter(Boolean);
-    const count = h("span", { class: "muted small" });
-    const all = h("input", { type: "checkbox", ariaLabel: "Select the whole group" });
-
-    function showSelection() {
-      const { length } = chosen();
-      setText(count, length === images.length ? counted(length, "image") : `${length} of ${images.length} selected`);
-      Object.assign(all, { checked: length === images.length, indeterminate: length > 0 && length < images.length });
-      tiles.forEach((tile, place) => (tile.control.checked = !leftOut.has(images[place].id)));
-      for (const action of actions) action.disabled = !length;
-    }
-
-    function select(some, checked) {
-      for (const { id } of some) leftOut[checked ? "delete" : "add"](id);
-      showSelection();
-    }
-
-    const tiles = images.map((image) => {
-      const { path } = image.prediction;
-      const options = { name: fileName(path), checked: true, onchange: (checked) => select([image], checked), key: image.id };
-      return selectable(picture(`review/${image.id}/thumbnail`, path), options);
-    });
-    all.onchange = () => select(images, all.checked);
-    showSelection();
-    const title = h("h2", {}, suggested ? `Probably “${suggested}”` : "Unknown");
-    const parts = [h("header", {}, all, title, count), h("div", { class: "tiles scroll" }, tiles), h("footer", { class: "row" }, actions)];
-    return h("section", { class: "panel group" }, parts);
-  }
-
-  async function switchKeeping(wanted) {
-    const { images } = model.status.review;
-    const text = `The ${counted(images, "image")} kept so far will be dropped. This cannot be undone.`;
-    if (wanted || !images || (await confirmDialog("Stop keeping images?", text, "Stop and drop them"))) {
-      await request("PUT", "review/keeping", { body: { keeping: wanted } }).catch((error) => toast(error.message, { bad: true }));
-    }
-    await sync();
-  }
-
-  return { element, update };
+/**
+ * @param {Kept} image
+ * @param {Set<string>} selected
+ * @param {string} cursor
+ */
+function tile(image, selected, cursor) {
+  const { id, name } = image;
+  return selectable(picture(`review/${id}/thumbnail`, name), {
+    key: id,
+    id: `kept-${id}`,
+    name: fileName(name),
+    checked: selected.has(id),
+    disabled: !isWritable(),
+    tabindex: id === cursor ? 0 : -1,
+    caption: h("p", { class: "caption" }, guessOf(image)),
+    onEnlarge: () => enlargeKept(id),
+    onfocus() {
+      state.review.cursor = id;
+    },
+    onclick(/** @type {MouseEvent} */ event) {
+      if (event.shiftKey) selectUpTo(id);
+      else select([id], !selected.has(id));
+      state.review.anchor = id;
+    },
+  });
 }
 
 function nothing() {
-  const { keeping, capacity } = model.status.review;
-  if (!keeping) {
-    const how = capacity ? "Switch it on above" : "Start it without --keep 0";
-    return emptyState("review", "The server keeps no images", `${how} to collect the ones that the model is unsure of.`);
+  const { review, inbox } = state.status;
+  if (inbox?.state === "reading") return null;
+  if (!review.keeping && !inbox) {
+    const how = review.capacity
+      ? "Switch keeping on below"
+      : "It was started that way. Start it with its usual settings";
+    return emptyState(
+      "review",
+      "The server keeps no images",
+      `${how} to collect the ones that the model is unsure of.`,
+    );
   }
-  const next = model.classes.length ? linkButton("Try the model", "#try") : linkButton("Teach a class", "#teach");
-  return emptyState("review", "Nothing to review", "When this page or a program asks about an image and the model is unsure, it waits here for a label.", next);
+  const text =
+    "When this page, a camera or a program asks about an image and the model is unsure, it waits here for a label.";
+  const next = taughtClasses().length ? linkButton("Try the model", "#try") : teachLink();
+  return emptyState("review", "Nothing to review", text, next);
+}
+
+function policy() {
+  const { keeping, capacity, unsure_below: unsure } = state.status.review;
+  if (!capacity) return null;
+  const text = `The server keeps up to ${counted(capacity, "image")} that were unknown, unusual or below ${percent(unsure)} confidence, in a file beside the model.`;
+  return h(
+    "footer",
+    {},
+    isWritable() && toggle("Keep images for review", keeping, switchKeeping),
+    keeping && note(text),
+  );
 }

@@ -1,98 +1,148 @@
-import { request } from "../lib/api.js";
-import { camera } from "../lib/camera.js";
-import { isArchive } from "../lib/changes.js";
-import { button, emptyState, h, heading, note, setText } from "../lib/dom.js";
-import { acceptDrops, pickFiles } from "../lib/files.js";
-import { counted } from "../lib/format.js";
-import { watchCamera } from "../lib/live.js";
-import { model } from "../lib/store.js";
-import { TOP, answerBars } from "../parts/bars.js";
-import { teachFiles } from "../parts/class-card.js";
-import { classList } from "../parts/class-list.js";
+import { cameraIsOn } from "../actions/camera.js";
+import { addClass } from "../actions/classes.js";
+import { dropTarget, pickFiles } from "../actions/files.js";
+import { teachUnsorted } from "../actions/teaching.js";
+import { h } from "../lib/dom.js";
+import { answerView } from "../parts/answer.js";
+import { classCard } from "../parts/class-card.js";
+import { button, emptyState, grow, heading, note, stack } from "../parts/controls.js";
 import { editCrop } from "../parts/crop.js";
-import { chooseClass } from "../parts/dialog.js";
-import { viewfinder } from "../parts/viewfinder.js";
+import { heatLegend } from "../parts/heat-map.js";
+import { cameraChooser, cameraView } from "../parts/viewfinder.js";
+import {
+  isWritable,
+  keepsThumbnails,
+  modelCrop,
+  placeOf,
+  starterClasses,
+  state,
+  taughtClasses,
+} from "../state.js";
 
+const MANY_CLASSES = 8;
 const STEPS = [
   ["Name two classes", "Click a card’s name to change it."],
   ["Show examples", "Record or add five or more of each."],
   ["Try it", "There is no training step to wait for."],
 ];
+const INSPECTION_STEPS = [
+  ["Name the product", "Click the card’s name to change it."],
+  ["Show good parts", "Twenty or more different ones, as they lie on the line."],
+  ["Try a bad one", "The map shows where it differs."],
+];
 
 export function teachView() {
-  const list = classList();
-  const start = button("Turn the camera on", () => camera.start(), { glyph: "camera", kind: "primary" });
-  const finder = viewfinder(emptyState("camera", "Camera", "Record examples and see live answers.", start));
-  const bars = answerBars();
-  const idle = note();
-  const privacy = note();
-  const crop = button("Crop", editCrop, { glyph: "crop", kind: "small", hidden: !model.writable });
-  const search = h("input", { type: "search", placeholder: "Find a class", ariaLabel: "Find a class" });
-  search.oninput = () => list.filter(search.value);
-  const steps = h("ol", { class: "steps" }, STEPS.map(([title, text]) => h("li", {}, h("strong", {}, title), note(text))));
-  const side = h(
-    "aside",
-    { class: "panel side" },
-    finder.element,
-    bars.element,
-    h("footer", { class: "row" }, h("div", { class: "grow" }, idle), crop),
-  );
-  const classes = h("div", { class: "stack" }, list.element, model.writable && importer(), privacy);
-  const addClass = button("Add a class", list.add, { glyph: "plus", kind: "primary" });
-  const element = h(
+  const { inspect } = state.status;
+  const isLong = state.classes.length > MANY_CLASSES;
+  const purpose = inspect
+    ? "Show good parts only. You can add more, or another product, at any time."
+    : "Give each class a few examples. You can add more at any time.";
+  const add = button(inspect ? "Add a product" : "Add a class", addClass, {
+    glyph: "plus",
+    kind: "primary",
+  });
+  const others = isWritable() && [importer()];
+  return h(
     "div",
-    { class: "view" },
-    heading("Teach", "Give each class a few examples. You can add more at any time.", search, model.writable && addClass),
-    steps,
-    h("div", { class: "teach" }, side, classes),
+    { class: "view", ...(isWritable() ? dropTarget("teach-screen", teachUnsorted) : {}) },
+    heading("Teach", purpose, (isLong || state.teach.search) && searchField(), isWritable() && add),
+    isWritable() &&
+      taughtClasses().length < (inspect ? 1 : 2) &&
+      steps(inspect ? INSPECTION_STEPS : STEPS),
+    h(
+      "div",
+      { class: "teach" },
+      cameraPanel(),
+      stack(isLong && others, cards(), !isLong && others, note(whatIsKept())),
+    ),
   );
-  if (model.writable) acceptDrops(element, teachAny);
-  let answered = false;
+}
 
-  function update() {
-    list.update();
-    finder.update();
-    answered &&= camera.on && model.classes.length > 0;
-    bars.element.hidden = !answered;
-    side.classList.toggle("live", camera.on);
-    steps.hidden = model.classes.length > 1 || !model.writable;
-    const many = model.classes.length > 8;
-    search.hidden = !many && !search.value;
-    classes.classList.toggle("long", many);
-    setText(crop.lastChild, model.crop ? "Change crop" : "Crop");
-    setText(idle, camera.on && !answered ? "Answers appear after the first lesson." : model.crop ? "Images are cropped." : "");
-    setText(privacy, whatIsKept());
-  }
+function searchField() {
+  return h("input", {
+    type: "search",
+    value: state.teach.search,
+    placeholder: "Find a class",
+    "aria-label": "Find a class",
+    oninput(/** @type {FieldEvent} */ event) {
+      state.teach.search = event.target.value;
+    },
+  });
+}
 
-  async function ask(frame) {
-    const [prediction] = await request("POST", "predict", { body: frame, query: { top: TOP, keep: false } });
-    bars.show(prediction, true);
-    if (answered) return;
-    answered = true;
-    update();
-  }
+/** @param {string[][]} texts */
+function steps(texts) {
+  const items = texts.map(([title, text]) => h("li", {}, h("strong", {}, title), note(text)));
+  return h("ol", { class: "steps" }, items);
+}
 
-  camera.addEventListener("change", update);
-  watchCamera(() => element.isConnected, ask, (error) => setText(idle, error.message));
-  return { element, update, usesCamera: true };
+function cards() {
+  const { search, shown } = state.teach;
+  const starters = starterClasses().map((name) => ({ name, images: 0, latest: [] }));
+  const matches = [...state.classes, ...starters]
+    .filter(({ name }) => name.toLowerCase().includes(search.trim().toLowerCase()))
+    .sort((a, b) => placeOf(a.name) - placeOf(b.name));
+  const visible = matches.filter((each, index) => index < shown || !each.images);
+  const left = matches.length - visible.length;
+  const showMore = () => {
+    state.teach.shown *= 2;
+  };
+  return [
+    h("ul", { class: "class-list" }, visible.map(classCard)),
+    search && !matches.length && note("No class has that in its name."),
+    left > 0 && button(`Show more (${left})`, showMore),
+  ];
+}
+
+function cameraPanel() {
+  const { answer, problem } = state.camera;
+  const isOn = cameraIsOn();
+  const chooser = cameraChooser("Turn the camera on");
+  let remark = modelCrop() ? "Images are cropped." : "";
+  if (isOn && !taughtClasses().length) remark = "Answers appear after the first lesson.";
+  const crop = button(modelCrop() ? "Change crop" : "Crop", editCrop, {
+    glyph: "crop",
+    kind: "small",
+  });
+  const idle = emptyState("camera", "Camera", "Record examples and see live answers.", chooser);
+  return h(
+    "aside",
+    { class: `panel side ${isOn ? "live" : ""}` },
+    isOn ? cameraView() : h("div", { class: "viewfinder" }, idle),
+    heatLegend(answer),
+    answer && answerView(answer.prediction),
+    h(
+      "footer",
+      { class: "row" },
+      grow(note(problem || remark)),
+      isOn && chooser,
+      isWritable() && crop,
+    ),
+  );
 }
 
 function importer() {
-  const folder = button("Choose a folder", () => pickFiles({ webkitdirectory: true }, teachAny), { glyph: "folder" });
-  const zip = button("Choose a zip", () => pickFiles({ accept: ".zip,.tar" }, teachAny), { glyph: "upload" });
-  const words = h("div", { class: "grow" }, h("strong", {}, "Already sorted?"), note("Drop folders or a zip here. Each folder becomes a class."));
-  return h("div", { class: "importer row" }, words, folder, zip);
-}
-
-/** Folders name their own classes. Loose images need someone to name theirs. */
-async function teachAny(files) {
-  if (files.some(({ path }) => path.includes("/") || isArchive(path))) return teachFiles(files);
-  const label = await chooseClass(`Teach ${counted(files.length, "image")} as`);
-  if (label) await teachFiles(files, label);
+  return h(
+    "div",
+    { class: "offer importer row" },
+    grow(
+      h("strong", {}, "Already sorted?"),
+      note("Drop folders or a zip here. Each folder becomes a class."),
+    ),
+    button("Choose a folder", () => pickFiles({ webkitdirectory: true }, teachUnsorted), {
+      glyph: "folder",
+    }),
+    button("Choose a zip", () => pickFiles({ accept: ".zip,.tar" }, teachUnsorted), {
+      glyph: "upload",
+    }),
+  );
 }
 
 function whatIsKept() {
-  if (model.thumbnails) return "This model keeps a small thumbnail of each image in its file. Anyone who has the file can see them.";
-  if (model.listsImages) return "This model keeps no thumbnails, so its images are shown by name.";
+  if (keepsThumbnails()) {
+    return "This model keeps a small thumbnail of each image in its file. The copy to share, on Export, has none.";
+  }
+  if (state.status.editable)
+    return "This model keeps no thumbnails, so its images are shown by name.";
   return "This model does not list its images, so they cannot be shown or removed, and lessons cannot be undone.";
 }

@@ -1,146 +1,167 @@
-import { request } from "../lib/api.js";
-import { camera, frameName } from "../lib/camera.js";
-import { teach } from "../lib/changes.js";
-import { button, emptyState, fill, h, heading, linkButton, note, panel, setText, toggle, waiting } from "../lib/dom.js";
-import { IMAGES, acceptDrops, pickFiles } from "../lib/files.js";
+import { showFirst, showStill, stillAnswer } from "../actions/asking.js";
+import { cameraIsOn, grab, startCamera } from "../actions/camera.js";
+import { IMAGES, dropTarget, pickFiles } from "../actions/files.js";
+import { complain } from "../actions/messages.js";
+import { teach } from "../actions/teaching.js";
+import { h } from "../lib/dom.js";
 import { percent } from "../lib/format.js";
-import { watchCamera } from "../lib/live.js";
-import { model } from "../lib/store.js";
-import { TOP, answerBars } from "../parts/bars.js";
-import { chooseClass } from "../parts/dialog.js";
-import { className, thumbnail } from "../parts/thumbnail.js";
-import { toast } from "../parts/toast.js";
-import { viewfinder } from "../parts/viewfinder.js";
-
-const KEEP_GAP = 3000; // between live frames that Review may keep, or they would crowd out all else
+import { answerView } from "../parts/answer.js";
+import { chooseClass } from "../parts/choices.js";
+import {
+  button,
+  emptyState,
+  grow,
+  heading,
+  missing,
+  note,
+  panel,
+  row,
+  stack,
+  teachLink,
+  toggle,
+  waiting,
+} from "../parts/controls.js";
+import { heatLegend } from "../parts/heat-map.js";
+import { className, enlargeable } from "../parts/pictures.js";
+import {
+  cameraChooser,
+  cameraView,
+  cropFractions,
+  measuredImage,
+  viewfinder,
+} from "../parts/viewfinder.js";
+import { isWritable, state, taughtClasses } from "../state.js";
 
 export function tryView() {
-  let still = null; // the `{file, path}` on show, if it is not the camera
-  let answer = null; // `{image, version, prediction, neighbours, heat_map}`
-  let asking = false;
-  let lastKept = Date.now();
-  let drawnNeighbours;
-
-  const open = () => pickFiles({ accept: IMAGES }, showFirst);
-  const finder = viewfinder(emptyState("image", "Show it something", "Use the camera, or drop or paste an image."));
-  const bars = answerBars(model.writable && correct);
-  const useCamera = button("Use the camera", goLive, { glyph: "camera", kind: "primary" });
-  const freeze = button("Freeze", () => show({ file: camera.grab(), path: frameName() }), { glyph: "pause" });
-  const heat = toggle("Heat map", update, true);
-  const version = () => `${model.status.revision} ${heat.control.checked}`;
-  const other = button("It’s another class…", chooseAndCorrect, { glyph: "plus", kind: "small", hidden: !model.writable });
-  const idle = h("div");
-  const neighbours = h("ul", { class: "neighbours" });
-  const nearest = panel("Nearest taught images", neighbours);
-  const result = h("div", { class: "stack" }, bars.element, h("footer", {}, other));
-  const tools = h("footer", { class: "row" }, useCamera, freeze, button("Open an image", open, { glyph: "image" }), h("span", { class: "grow" }), heat);
-  const stage = h(
+  const purpose = isWritable()
+    ? "See what the model answers, and correct it with one click."
+    : "See what the model answers.";
+  if (!taughtClasses().length) {
+    const text = "The model needs a class before it can answer.";
+    return h(
+      "div",
+      { class: "view" },
+      heading("Try", purpose),
+      emptyState("try", "Nothing to try yet", text, teachLink()),
+    );
+  }
+  const { still } = state.try;
+  const asked = still && stillAnswer(still);
+  const answer = asked ? asked.value : state.camera.answer;
+  const picture = h(
     "div",
-    { class: "try" },
-    h("div", { class: "panel" }, finder.element, tools),
-    h("div", { class: "stack" }, panel("Answer", idle, result), nearest),
+    { class: "panel" },
+    still ? stillView(still, answer) : liveView(),
+    heatLegend(answer),
+    tools(),
   );
-  const untaught = emptyState("try", "Nothing to try yet", "The model needs a class before it can answer.", model.writable && linkButton("Teach a class", "#teach"));
-  const purpose = model.writable ? "See what the model answers, and correct it with one click." : "See what the model answers.";
-  const element = h("div", { class: "view" }, heading("Try", purpose), untaught, stage);
+  return h(
+    "div",
+    { class: "view", ...dropTarget("try-screen", showFirst) },
+    heading("Try", purpose),
+    h(
+      "div",
+      { class: "try" },
+      picture,
+      stack(panel("Answer", answer ? result(answer) : noAnswer(asked)), answer && nearest(answer)),
+    ),
+  );
+}
 
-  async function ask(image, options) {
-    const asked = { image, version: version() };
-    const query = { top: TOP, name: image.path, heat_map: heat.control.checked, ...options };
-    const found = await request("POST", model.listsImages ? "explain" : "predict", { body: image.file, query });
-    return { ...asked, ...(Array.isArray(found) ? { prediction: found[0] } : found) };
+function liveView() {
+  if (cameraIsOn()) return cameraView();
+  const text = "Use the camera, or drop or paste an image.";
+  return h("div", { class: "viewfinder" }, emptyState("image", "Show it something", text));
+}
+
+/**
+ * The server's preview stands in for a format that the browser cannot show.
+ * @param {NonNullable<typeof state.try.still>} still
+ * @param {Answer | null} [answer]
+ */
+function stillView({ shot, key, url }, answer) {
+  const size = state.sizes.get(key);
+  const preview = !size && answer?.preview;
+  const source = [
+    measuredImage(key, url, { key, alt: "The image in question", hidden: !size }),
+    preview && measuredImage("preview", preview),
+  ];
+  const crop = shot.crop ? null : cropFractions(size);
+  return viewfinder(source, size ?? state.sizes.get("preview"), crop, answer);
+}
+
+function tools() {
+  const { still, heatMap } = state.try;
+  const goLive = () => {
+    showStill(null);
+    if (!cameraIsOn()) startCamera();
+  };
+  const switchHeatMap = (/** @type {boolean} */ wanted) => {
+    state.try.heatMap = wanted;
+  };
+  return h(
+    "footer",
+    { class: "row" },
+    still
+      ? button("Use the camera", goLive, { glyph: "camera", kind: "primary" })
+      : cameraChooser("Use the camera"),
+    !still &&
+      cameraIsOn() &&
+      button("Freeze", () => grab().then(showStill, complain), { glyph: "pause" }),
+    button("Open an image", () => pickFiles({ accept: IMAGES }, showFirst), { glyph: "image" }),
+    grow(),
+    state.status.editable && toggle("Heat map", heatMap, switchHeatMap),
+  );
+}
+
+/** @param {Loaded<Answer> | null} asked */
+function noAnswer(asked) {
+  if (asked) return missing(asked, "Looking…");
+  if (state.camera.problem) return note(state.camera.problem);
+  return cameraIsOn() ? waiting("Looking…") : note("The answer will appear here.");
+}
+
+/** @param {Answer} answer */
+function result({ shot, prediction }) {
+  if (!isWritable()) return answerView(prediction);
+  /** @param {string} label */
+  const correct = (label) => teach([shot], { label, note: "Correction", crop: shot.crop });
+  const { label, defective } = prediction;
+  const { inspect } = state.status;
+
+  async function choose() {
+    const chosen = await chooseClass(
+      inspect ? "Teach this as a good part of" : "Teach this image as",
+    );
+    if (chosen) correct(chosen);
   }
 
-  async function askAboutStill(keep) {
-    const image = still;
-    asking = true;
-    try {
-      const found = await ask(image, { keep, preview: true });
-      if (still === image) answer = found;
-      if (still === image && found.preview) finder.showStill(found.preview);
-    } catch (error) {
-      toast(error.message, { bad: true });
-      if (still === image) clearStill();
-    }
-    asking = false;
-    update();
-  }
+  return [
+    answerView(prediction, correct),
+    row(
+      defective &&
+        label !== null &&
+        button("It’s a good part", () => correct(label), { glyph: "check", kind: "small" }),
+      button(inspect ? "It’s another product…" : "It’s another class…", choose, {
+        glyph: "plus",
+        kind: "small",
+      }),
+    ),
+  ];
+}
 
-  async function askAboutFrame(file) {
-    const keep = Date.now() - lastKept > KEEP_GAP;
-    if (keep) lastKept = Date.now();
-    const found = await ask({ file, path: frameName() }, { keep });
-    if (still) return;
-    answer = found;
-    update();
-  }
-
-  function clearStill() {
-    URL.revokeObjectURL(still?.src);
-    still = answer = null;
-    finder.showStill(null);
-  }
-
-  function show(image) {
-    if (!model.classes.length) return;
-    clearStill();
-    still = { ...image, src: URL.createObjectURL(image.file) };
-    finder.showStill(still.src);
-    askAboutStill(true);
-    update();
-  }
-
-  function showFirst(files) {
-    if (files.length > 1) toast("Try takes one image at a time. This is the first.");
-    camera.stop();
-    show(files[0]);
-  }
-
-  function goLive() {
-    clearStill();
-    if (!camera.on) camera.start();
-    update();
-  }
-
-  function correct(label, image = answer.image) {
-    teach([image], { label, note: "Correction", replace: true, strict: true });
-  }
-
-  async function chooseAndCorrect() {
-    const { image } = answer;
-    const label = await chooseClass("Teach this image as");
-    if (label) correct(label, image);
-  }
-
-  function update() {
-    untaught.hidden = !(stage.hidden = !model.classes.length);
-    if (stage.hidden || (!still && !camera.on)) answer = null;
-    if (still && !stage.hidden && !asking && answer?.version !== version()) askAboutStill(false);
-    useCamera.hidden = !(freeze.hidden = !camera.on || Boolean(still));
-    heat.hidden = !model.listsImages;
-    result.hidden = !(idle.hidden = Boolean(answer));
-    nearest.hidden = !answer?.neighbours?.length;
-    finder.update();
-    finder.showHeat(heat.control.checked && answer?.heat_map);
-    if (!answer) return fill(idle, still || camera.on ? waiting("Looking…") : note("The best classes will appear here."));
-    bars.show(answer.prediction, !still);
-    drawNeighbours(answer.neighbours ?? []);
-  }
-
-  /** Only their similarities change from one frame to the next, most of the time. */
-  function drawNeighbours(found) {
-    const key = JSON.stringify(found.map(({ id, label }) => [id, label]));
-    const item = (each) => h("li", {}, thumbnail(each), className(each.label), h("span", { class: "muted" }));
-    if (key !== drawnNeighbours) fill(neighbours, found.map(item));
-    drawnNeighbours = key;
-    found.forEach((each, index) => setText(neighbours.children[index].lastChild, `${percent(Math.max(0, each.similarity))} alike`));
-  }
-
-  acceptDrops(element, showFirst);
-  addEventListener("paste", ({ clipboardData: { files } }) => {
-    if (element.isConnected && files.length) showFirst([...files].map((file) => ({ file, path: file.name })));
+/** @param {Answer} answer */
+function nearest({ neighbours = [] }) {
+  const items = neighbours.map((each) => {
+    const alike = h("span", { class: "muted" }, `${percent(Math.max(0, each.similarity))} alike`);
+    return h(
+      "li",
+      { key: `${each.id} ${each.label}` },
+      enlargeable(each),
+      className(each.label),
+      alike,
+    );
   });
-  camera.addEventListener("change", () => element.isConnected && update());
-  watchCamera(() => element.isConnected && !still, askAboutFrame, (error) => toast(error.message, { bad: true }));
-  return { element, update, usesCamera: true };
+  const title = state.status.inspect ? "Nearest good parts" : "Nearest taught images";
+  return items.length > 0 && panel(title, h("ul", { class: "neighbours" }, items));
 }

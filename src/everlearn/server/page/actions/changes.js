@@ -1,0 +1,118 @@
+// Changes go to the server one at a time, in the order in which they were asked for.
+
+import { request } from "../lib/api.js";
+import { redraw } from "../lib/dom.js";
+import { counted } from "../lib/format.js";
+import { isBusy, state } from "../state.js";
+import { complain, say } from "./messages.js";
+import { sync } from "./sync.js";
+
+/** @type {Promise<unknown>} */
+let last = Promise.resolve();
+
+/**
+ * Runs `work` in its turn, unless the same is waiting already, and then says what happened.
+ * @param {string} key
+ * @param {() => Promise<Message | void>} work
+ * @returns {Promise<boolean>} Whether it succeeded.
+ */
+export function inTurn(key, work) {
+  if (state.queue.includes(key)) return Promise.resolve(false);
+  state.queue.push(key);
+  redraw();
+  const turn = last.then(async () => {
+    try {
+      const message = await work().finally(sync);
+      if (message) say(message);
+      return true;
+    } catch (error) {
+      complain(error);
+      return false;
+    } finally {
+      state.queue.shift();
+      redraw();
+    }
+  });
+  last = turn;
+  return turn;
+}
+
+/**
+ * For the routes that answer with a change of the model.
+ * @param {string} method
+ * @param {string} path
+ * @param {object} [body]
+ */
+export function change(method, path, body) {
+  return inTurn(JSON.stringify([path, body]), async () => {
+    return changeMessage(await request(method, path, body));
+  });
+}
+
+/** @param {Change} made */
+export function changeMessage(made) {
+  return { text: made.description, about: made.change };
+}
+
+/**
+ * What Undo would take back now. Dismissals are not in the model's history, but take their turn.
+ * @returns {{about: string | Dismissal, description: string} | null}
+ */
+export function nextUndo() {
+  const latest = state.status.undo;
+  const dismissal = state.dismissals.at(-1);
+  if (dismissal && dismissal.after === latest?.change) {
+    const description = `Dismissed ${counted(dismissal.images.length, "image")}`;
+    return { about: dismissal, description };
+  }
+  return latest && { about: latest.change, description: latest.description };
+}
+
+export function undoLatest() {
+  const next = nextUndo();
+  if (isBusy()) say({ text: "Nothing was undone, because a change is still under way." });
+  else if (next) undo(next.about);
+  else say({ text: "There is nothing to undo." });
+}
+
+export function redoLatest() {
+  if (isBusy()) say({ text: "Nothing was redone, because a change is still under way." });
+  else if (state.status.redo) redo(state.status.redo.change);
+  else say({ text: "There is nothing to redo." });
+}
+
+/**
+ * The server is told which change is meant, and refuses if another has come since.
+ * @param {string | Dismissal} about
+ */
+export function undo(about) {
+  return inTurn("undo", async () => {
+    if (typeof about === "string") {
+      const batch = state.batches.find((each) => each.at(-1) === about) ?? [about];
+      return travel("undo", "Undone", batch.toReversed());
+    }
+    state.dismissals = state.dismissals.filter((each) => each !== about);
+    const { images } = await request("POST", "review/restore", { images: about.images });
+    return { text: `Brought back ${counted(images.length, "image")}` };
+  });
+}
+
+/** @param {string} about */
+export function redo(about) {
+  const batch = state.batches.find((each) => each[0] === about) ?? [about];
+  return inTurn("redo", () => travel("redo", "Redone", batch));
+}
+
+/**
+ * @param {"undo" | "redo"} path
+ * @param {string} verb
+ * @param {string[]} changes
+ * @returns {Promise<Message>}
+ */
+async function travel(path, verb, changes) {
+  const descriptions = [];
+  for (const id of changes) {
+    descriptions.push((await request("POST", path, { change: id })).description);
+  }
+  return { text: `${verb}: ${descriptions.join("; ")}`, about: changes.at(-1) };
+}

@@ -1,0 +1,118 @@
+"""One Chromium with a fake camera, against real servers with a tiny encoder.
+
+A script error, a breach of the content policy or a request to another host fails any test.
+"""
+
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from serving import in_thread
+from tiny_dinov2 import tiny_settings, write_weights
+
+from everlearn import Classifier
+from everlearn.server.service import Service
+
+FLAGS = (
+    "--use-fake-device-for-media-stream=fps=5 --use-fake-ui-for-media-stream --disable-gpu "
+    "--disable-quic --disable-background-networking --disable-component-update --disable-sync "
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+)
+PATIENCE = 60_000  # only a failure waits this long
+
+expect.set_options(timeout=PATIENCE)
+
+
+class Server:
+    """It can be stopped, and started again at the same address."""
+
+    def __init__(self, path, weights):
+        self.path, self._weights = path, weights
+        self._running, self._port = ExitStack(), 0
+
+    def start(self, settings=None, **options):
+        self.stop()
+        defaults = tiny_settings(self._weights) | {"classifier.thumbnails": True} | (settings or {})
+        classifier = Classifier.shared(self.path, defaults=defaults, device="cpu")
+        service = Service(classifier, self.path, **options)
+        self.client = self._running.enter_context(in_thread(service, self._port))
+        self._port = self.client.base_url.port
+        return self.client
+
+    def stop(self):
+        self._running.close()
+
+    def __getattr__(self, name):
+        return getattr(self.client, name)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    return write_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")
+
+
+@pytest.fixture
+def server(weights, tmp_path, monkeypatch):
+    # To the tiny encoder, all photos of a colour are near-duplicates, which Review would not keep.
+    monkeypatch.setattr("everlearn.live.review._NEAR", 2)
+    server = Server(tmp_path / "shop.everlearn", weights)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def empty(server):
+    server.start()
+    return server
+
+
+@pytest.fixture
+def shop(empty):
+    empty.teach("red")
+    empty.teach("green")
+    return empty
+
+
+@pytest.fixture
+def seasoned(empty):
+    """With enough images to call another colour unknown."""
+    for colour in ("red", "green"):
+        empty.teach(colour, numbers=range(40))
+    return empty
+
+
+@pytest.fixture
+def visit(browser, server):  # after `server`, so that the pages close first
+    context, faults = browser.new_context(reduced_motion="reduce"), []
+    context.set_default_timeout(PATIENCE)
+
+    def check_request(request):
+        if not request.url.startswith((server.url, "blob:", "data:")):
+            faults.append(request.url)
+
+    def check_console(line):
+        if line.type == "error" and not line.text.startswith("Failed to load resource"):
+            faults.append(line.text)
+
+    def visit(screen="", size=(1280, 800)):
+        page = context.new_page()
+        page.set_viewport_size({"width": size[0], "height": size[1]})
+        page.on("console", check_console)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("request", check_request)
+        page.goto(f"{server.url}/#{screen}")
+        expect(page.get_by_role("heading", level=1)).to_be_visible()
+        return page
+
+    yield visit
+    context.close()
+    assert faults == []
