@@ -106,7 +106,6 @@ def test_a_change_with_a_key_acts_once(shop):
     assert [send("c", **rename).status_code for _ in range(2)] == [200, 200]
 
 
-@pytest.mark.xfail(reason="decoding reports it as damage")
 def test_running_out_of_memory_is_not_the_images_fault(shop, monkeypatch):
     def decode(*arguments, **options):
         raise MemoryError

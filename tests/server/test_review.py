@@ -134,7 +134,6 @@ def test_an_export_keeps_images_for_its_model_only_if_asked_to(seasoned, path):
     assert label(seasoned, ids(seasoned), "pink")["added"] == 1
 
 
-@pytest.mark.skipif(not hasattr(Classifier, "suggest"), reason="needs suggest")
 def test_a_pile_is_labelled_in_rounds_and_then_sorted(start, tmp_path, monkeypatch):
     def ready():
         status = until(lambda: (s := shop.ok("GET", "/status")["inbox"])["state"] == "ready" and s)

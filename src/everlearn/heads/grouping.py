@@ -6,7 +6,7 @@ from everlearn.heads.solution import unit_length
 from everlearn.heads.sums import batches
 
 _NEIGHBOURS, _MOST_NEIGHBOURS = 15, 40
-_ALIKE = 0.7
+_ALIKE, _ALIKE_UNCENTRED = 0.5, 0.75
 
 
 def communities(points: np.ndarray) -> np.ndarray:
@@ -28,26 +28,32 @@ def communities(points: np.ndarray) -> np.ndarray:
     return labels
 
 
-def join_alike(labels: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def join_alike(labels: np.ndarray, centred: np.ndarray, uncentred: np.ndarray) -> np.ndarray:
     """Louvain also splits a set that is all of one kind, so join groups that are hardly apart.
 
-    Two are joined if the mean cosine between them is most of the mean cosine within them.
+    Two are joined if the mean cosine between them is most of the mean cosine within them. Rows
+    `centred` on the taught images tell related kinds apart. But from there all strangers lie in
+    one direction, so the `uncentred` rows must agree.
     """
-    cosines = unit_length(directions) @ unit_length(directions).T
-    np.fill_diagonal(cosines, 0)
+    near, far = (unit_length(rows) @ unit_length(rows).T for rows in (centred, uncentred))
     while len(groups := np.unique(labels)) > 1:
         members = (labels == groups[:, None]).astype(np.float32)
-        sizes = members.sum(1)
-        pairs = np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)
-        means = members @ cosines @ members.T / pairs
-        within = np.where(sizes > 1, np.maximum(means.diagonal(), 1e-3), 1)
-        ratios = means / np.sqrt(np.outer(within, within))
+        ratios = _between_over_within(near, members)
+        ratios[_between_over_within(far, members) < _ALIKE_UNCENTRED] = 0
         np.fill_diagonal(ratios, 0)
         if ratios.max() < _ALIKE:
             break
         first, second = np.unravel_index(ratios.argmax(), ratios.shape)
         labels = np.where(labels == groups[second], groups[first], labels)
     return labels
+
+
+def _between_over_within(cosines: np.ndarray, members: np.ndarray) -> np.ndarray:
+    sizes = members.sum(1)
+    pairs = np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)
+    means = (members @ cosines @ members.T - np.diag(members @ cosines.diagonal())) / pairs
+    within = np.where(sizes > 1, np.maximum(means.diagonal(), 1e-3), 1)
+    return means / np.sqrt(np.outer(within, within))
 
 
 def chains(near: np.ndarray) -> np.ndarray:

@@ -112,7 +112,7 @@ class Inbox:
         dismissed = {entry.name for entry in earlier if entry.dismissed}
         paths = [path for path in self._files() if path not in dismissed]
         chosen = (
-            self._classifier.suggest(paths, count=ROUND, progress=self._report) if paths else []  # type: ignore[attr-defined]
+            self._classifier.suggest(paths, count=ROUND, progress=self._report) if paths else []
         )
         entries: list[Entry] = []
         for suggestion in chosen:

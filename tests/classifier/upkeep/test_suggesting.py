@@ -40,7 +40,10 @@ def test_herding_equals_its_definition():
 
 def test_groups_that_point_one_way_are_joined():
     directions = np.array([[1, 0.2], [1, 0.3], [1, -0.2], [1, -0.3], [-0.2, 1], [-0.3, 1]])
-    assert join_alike(np.array([0, 0, 2, 2, 4, 4]), directions).tolist() == [0, 0, 0, 0, 4, 4]
+    labels = np.array([0, 0, 2, 2, 4, 4])
+    assert join_alike(labels, directions, directions).tolist() == [0, 0, 0, 0, 4, 4]
+    strangers = np.eye(3).repeat(2, axis=0)
+    assert join_alike(labels, strangers + 9, strangers).tolist() == labels.tolist()
 
 
 def test_the_first_round_has_one_of_each_kind_with_the_commonest_first(model, tmp_path):

@@ -77,7 +77,8 @@ def look_alikes(model: ClosedFormModel, embeddings: np.ndarray) -> list[list[int
     points = _points(model, embeddings[distinct])
     labels = communities(points)
     if model.classes:
-        labels = join_alike(labels, sums.split(model.scorer.unit_vectors(embeddings[distinct]))[0])
+        centred = sums.split(model.scorer.unit_vectors(embeddings[distinct]))[0]
+        labels = join_alike(labels, centred, sums.split(embeddings[distinct])[0])
     groups = (np.flatnonzero(labels[copy_of] == label) for label in np.unique(labels))
     return sorted((_typical_first(rows, points[copy_of]) for rows in groups), key=len, reverse=True)
 
