@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 from serving import in_thread
+from teaching import photo
 from tiny_dinov2 import tiny_settings, write_weights
 
 from everlearn import Classifier
@@ -45,7 +46,8 @@ def shop(empty):
 
 @pytest.fixture
 def seasoned(empty):
-    """With enough images to call another colour unknown."""
-    for colour in ("red", "green"):
-        empty.teach(colour, numbers=range(40))
+    """Its two classes are near each other, so any other colour is unknown."""
+    paler = [photo("red", 100 + number).point(lambda v: 0.7 * v + 30) for number in range(20)]
+    empty.teach("red", numbers=range(20))
+    empty.service.classifier.learn(paler, "rose")
     return empty

@@ -51,7 +51,7 @@ def test_look_alikes_are_grouped_labelled_and_dismissed(seasoned, start):
     shop.ok("POST", "/review/dismiss", json={"images": pink})
     assert (ids(shop), shop.ok("GET", "/status")["review"]["images"]) == ([], 0)
     shop.ok("POST", "/review/restore", json={"images": pink}), shop.undo(taught)
-    assert (ids(shop), list(shop.classes())) == (sorted(blue + pink), ["red", "green"])
+    assert (ids(shop), list(shop.classes())) == (sorted(blue + pink), ["red", "rose"])
 
 
 def test_answers_come_from_the_present_model(seasoned):
