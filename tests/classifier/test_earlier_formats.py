@@ -89,6 +89,13 @@ def test_lessons_a_side_file_names_and_thumbnails_are_all_there(stored, tmp_path
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_name_with_a_no_break_space_can_still_be_given(tmp_path):
+    tensors, metadata = tensor_file.load(FIXTURES / "model-v2-slda.safetensors", "model", 2)
+    metadata["classes"][0] = "dark\xa0red"
+    tensor_file.save(tmp_path / "model", tensors, metadata, "model", 2)
+    assert len(Classifier.load(tmp_path / "model").samples("dark\xa0red")) == 6
+
+
 def test_a_file_of_format_1_gains_lessons_and_takes_in_a_new_model(stored, resnet_weights):
     old, _ = stored("v1-slda")
     with pytest.raises(NothingToUndo):

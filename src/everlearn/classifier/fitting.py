@@ -35,9 +35,15 @@ class Summed(NamedTuple):
 
     def difference(self, other: "Summed") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The readings, class ids and weights to add, to get from `other` to these."""
-        readings = np.concatenate([self.readings, other.readings])
-        labels = np.concatenate([self.labels, other.labels])
-        weights = np.concatenate([self.weights, -other.weights])
+        # Most rows are where they were, and leaving them out spares sorting them.
+        start = 0
+        if shared := min(len(self.readings), len(other.readings)):
+            columns = zip(self[2:], other[2:], strict=True)
+            same = np.all([ours[:shared] == theirs[:shared] for ours, theirs in columns], axis=0)
+            start = shared if same.all() else int(same.argmin())
+        readings = np.concatenate([self.readings[start:], other.readings[start:]])
+        labels = np.concatenate([self.labels[start:], other.labels[start:]])
+        weights = np.concatenate([self.weights[start:], -other.weights[start:]])
         pairs = numbered(labels, readings)
         first = np.unique(pairs, return_index=True)[1]
         totals = np.bincount(pairs, weights, len(first))
@@ -59,8 +65,9 @@ class Groups:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        weights = np.ones(len(self.leaders))
-        for rows in _rows_by_class(self.contents.taught).values():
+        taught, weights = self.contents.taught, np.ones(len(self.leaders))
+        for label in np.unique(taught["class"][self.leaders != taught["reading"]]).tolist():
+            rows = self.by_class[label]
             weights[rows] = weights_of(self.leaders[rows])
         return weights
 
@@ -68,30 +75,38 @@ class Groups:
     def read(cls, db: Connection, contents: Contents) -> "Groups":
         """The file lists only the images that are not the leader of their group."""
         taught, listed = contents.taught, db.execute("SELECT * FROM duplicates")
-        leaders = {(label, reading): leader for label, reading, leader in listed}
-        keys = taught[["class", "reading"]].tolist()
-        return cls(contents, np.array([leaders.get(key, key[1]) for key in keys], np.int64))
+        leader_of = {(label, reading): leader for label, reading, leader in listed}
+        leaders = taught["reading"].copy()
+        rows = np.flatnonzero(np.isin(leaders, [reading for _, reading in leader_of]))
+        keys = taught[["class", "reading"]][rows].tolist()
+        leaders[rows] = [leader_of.get(key, key[1]) for key in keys]
+        return cls(contents, leaders)
 
     @classmethod
     def find(
         cls, db: Connection, contents: Contents, embedder: Embedder, earlier: "Groups | None"
     ) -> "Groups":
-        taught, known = contents.taught, earlier.by_class() if earlier else {}
-        leaders = taught["reading"].copy()
-        for label, rows in _rows_by_class(taught).items():
+        taught = contents.taught
+        found = cls(contents, leaders := taught["reading"].copy())
+        for label, rows in found.by_class.items():
             readings = taught["reading"][rows]
-            if label in known and np.array_equal(known[label][0], readings):
-                leaders[rows] = known[label][1]
+            old = earlier.by_class.get(label, rows[:0]) if earlier else None
+            if earlier and np.array_equal(earlier.contents.taught["reading"][old], readings):
+                leaders[rows] = earlier.leaders[old]
                 continue
             embeddings, ranks = embedder.stored(db, readings), ranks_of(taught["image"][rows])
             groups = near_duplicates(embeddings, ranks, embedder.encoding.views)
             _, first, group = np.unique(groups, return_index=True, return_inverse=True)
             leaders[rows] = readings[first][group]
-        return cls(contents, leaders)
+        return found
 
-    def by_class(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        readings, classes = self.contents.taught["reading"], _rows_by_class(self.contents.taught)
-        return {label: (readings[rows], self.leaders[rows]) for label, rows in classes.items()}
+    @cached_property
+    def by_class(self) -> dict[int, np.ndarray]:
+        """Each class's rows, in the order of their readings."""
+        taught = self.contents.taught
+        order = np.lexsort((taught["reading"], taught["class"]))
+        labels, starts = np.unique(taught["class"][order], return_index=True)
+        return dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
 
     def write(self, db: Connection) -> None:
         taught = self.contents.taught
@@ -165,13 +180,6 @@ def _can_reach(db: Connection, goal: Summed, start: Summed) -> bool:
 def nothing(empty: Sums) -> Summed:
     none = np.zeros(0, np.int64)
     return Summed(empty, none, none, none, np.zeros(0))
-
-
-def _rows_by_class(taught: np.ndarray) -> dict[int, np.ndarray]:
-    """Each class's rows, in the order of their readings."""
-    order = np.lexsort((taught["reading"], taught["class"]))
-    labels, starts = np.unique(taught["class"][order], return_index=True)
-    return dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def groups_within_classes(

@@ -18,6 +18,7 @@ import safetensors
 
 from everlearn.core.files import real_path
 from everlearn.core.versions import require_version
+from everlearn.data.items import class_name
 from everlearn.store import features, history, schema
 from everlearn.store.contents import LABEL, NO_LESSON, ImageRecord, add_images
 from everlearn.store.errors import Damaged
@@ -103,6 +104,10 @@ def _add_model(
             _add_sums(db, "checkpoint", sums, members | {"classes": classes})
     if settings["classifier.fixed_size"] and counts is not None:
         history.add_tallies(db, dict(zip(classes.tolist(), counts.tolist(), strict=True)))
+
+    for name in ids:  # a no-break space is now read as a space
+        if class_name(name) not in ids:
+            db.execute("UPDATE names SET name = ? WHERE name = ?", [class_name(name), name])
 
     precision, confidence, stale = metadata.get("threshold", (0, 0, False))
     if precision:
