@@ -9,8 +9,10 @@ from serving import in_thread, png, until
 from teaching import write_photos
 
 from everlearn import Classifier
+from everlearn.classifier.results import Prediction
 from everlearn.live.exported import ExportedFile
 from everlearn.server import inbox, pictures
+from everlearn.server.listing import Answered, suggestion_for
 from everlearn.server.service import Service
 
 
@@ -52,6 +54,15 @@ def test_look_alikes_are_grouped_labelled_and_dismissed(seasoned, start):
     assert (ids(shop), shop.ok("GET", "/status")["review"]["images"]) == ([], 0)
     shop.ok("POST", "/review/restore", json={"images": pink}), shop.undo(taught)
     assert (ids(shop), list(shop.classes())) == (sorted(blue + pink), ["red", "rose"])
+
+
+@pytest.mark.parametrize(
+    ("familiarities", "suggested"),
+    [([0.1], "mug"), ([0.1, 0.1, 0.9], None), ([0.1, 0.9, 0.9], "mug")],
+)
+def test_no_class_is_suggested_for_a_group_that_is_unlike_it(familiarities, suggested):
+    group = [Answered(None, Prediction("", "mug", 0.6, each, [])) for each in familiarities]
+    assert suggestion_for(group) == suggested
 
 
 def test_answers_come_from_the_present_model(seasoned):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import teaching
 from serving import form, in_process, in_thread, png
 from teaching import pairs, write_photos
 from tiny_dinov2 import tiny_settings
@@ -227,3 +228,18 @@ def test_an_export_of_version_1_is_served():
         names = [each["name"] for each in replica.ok("GET", "/classes")]
         assert replica.ask("red")["top"][0]["label"] in names
         assert replica.get("/metrics").is_success
+
+
+@pytest.mark.parametrize("method", ["slda", "er"])
+def test_a_model_of_the_last_release_is_served_and_taught(method, tmp_path):
+    weights = teaching.write_weights(tmp_path / "tiny.safetensors")
+    fixture = Path(__file__).parents[1] / f"fixtures/model-v2-{method}.safetensors"
+    path = Path(shutil.copy(fixture, tmp_path))
+    settings = {"model.encoder_weights": str(weights)} if method == "slda" else {}
+    with in_thread(Service(Classifier.shared(path, settings=settings), path)) as shop:
+        shop.ask("pink", name="pink", unknown_threshold=1)
+        labelling = {"images": [shop.kept()["pink"]["id"]], "label": "new"}
+        assert shop.ok("POST", "/review/label", json=labelling)["added"] == 1
+        assert (shop.kept(), shop.classes()["new"]) == ({}, 1)
+        for route in ("/status", "/classes", "/changes", "/backup"):
+            assert shop.get(route).is_success

@@ -40,6 +40,7 @@ def serve(
     from everlearn import Classifier
     from everlearn.live.exported import ExportedFile
     from everlearn.live.watching import Watch
+    from everlearn.server.allocator import return_freed_memory
     from everlearn.server.listening import address, http_server, listen
     from everlearn.server.service import Service
 
@@ -55,6 +56,7 @@ def serve(
     if not camera and any(each is not None for each in (fps, hold, mqtt, webhook)):
         raise InputError("--fps, --hold, --mqtt and --webhook need a --camera.")
     watch = Watch(camera or [], fps=fps, hold=hold, mqtt=mqtt, webhook=webhook, replay=True)
+    return_freed_memory()
     with listen(host, port, token) as listener:
         is_new = not path.exists()  # said aloud, because its name may be a typo
         classifier: Any

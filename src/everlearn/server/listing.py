@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from everlearn.classifier.errors import CannotEdit
 from everlearn.classifier.results import Prediction
 from everlearn.core.errors import InputError
-from everlearn.live.review import Review, digests, embeddings_of, outcome
+from everlearn.live.review import UNFAMILIAR_BELOW, Review, digests, embeddings_of, outcome
 from everlearn.server.inbox import Inbox
 from everlearn.store.review import Entry
 
@@ -29,6 +29,13 @@ class Answered:
         return outcome(self.prediction) if self.prediction else "unknown"
 
     @property
+    def is_unfamiliar(self) -> bool:
+        """A defect is expected to be."""
+        if self.prediction is None or self.kind == "defective":
+            return False
+        return self.prediction.familiarity < UNFAMILIAR_BELOW
+
+    @property
     def label(self) -> str | None:
         return self.prediction.label if self.prediction else None
 
@@ -38,7 +45,9 @@ def kind_of(group: list[Answered]) -> str:
 
 
 def suggestion_for(group: list[Answered]) -> str | None:
-    ((label, images),) = Counter(each.label for each in group).most_common(1)
+    """Several look-alikes that are all unlike their class are more likely a new one."""
+    labels = Counter(None if len(group) > 2 and e.is_unfamiliar else e.label for e in group)
+    ((label, images),) = labels.most_common(1)
     return label if 2 * images > len(group) else None
 
 
