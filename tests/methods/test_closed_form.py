@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 import torch
+from made_up_embeddings import VIEWS, around, teach, things
 from teaching import write_weights
 from torch.nn import functional as F
 
 import everlearn
 from everlearn import Batch, InputError, Layout, build_learner
+from everlearn.learner.solved_head import FusedHeads, SolvedHead
 from everlearn.methods.ncm import Ncm
 from everlearn.methods.ridge import Ridge
 from everlearn.methods.slda import Slda
@@ -12,7 +15,7 @@ from everlearn.testing.easy_stream import easy_images
 
 
 def head_of(kind, points, labels, **settings):
-    head = kind.Head(kind.Config(**settings), points.shape[1], seed=0)
+    head = SolvedHead(kind.Config(**settings), points.shape[1], seed=0)
     head.grow(int(labels.max()) + 1)
     for rows in torch.arange(len(labels)).split(7):
         head.add(points[rows], labels[rows])
@@ -139,3 +142,15 @@ def test_ncm_takes_the_cosine_with_the_mean_of_raw_features(model):
     learner = build_learner("ncm", method={"input_size": 32}, model=model)
     lengths = learner.inspect(easy_images(labels, 16))["embedding"].norm(dim=1)
     assert not torch.allclose(lengths, torch.ones(3))
+
+
+@pytest.mark.parametrize("kind", [Slda, Ncm])
+def test_a_run_with_views_answers_as_a_classifier_does(kind):
+    embeddings, labels = around(things(3), 20, 3, seed=1)
+    head = FusedHeads(kind.Config(), VIEWS, seed=0)
+    head.grow(4)
+    head.add(torch.from_numpy(embeddings), torch.from_numpy(labels) + 1)
+    asked = around(things(3), 5, 3, seed=2)[0]
+    expected = teach(embeddings, labels, kind.Config()).scorer(asked)[0]
+    found = head(torch.from_numpy(asked)).softmax(1)
+    np.testing.assert_allclose(found, np.pad(expected, [(0, 0), (1, 0)]), atol=1e-5)

@@ -47,9 +47,7 @@ class Scorer:
         parts = []
         views = zip(self.sums.solutions, self.sums.split(embedding), self.fusion.scale, strict=True)
         for solution, columns, scale in views:
-            slopes = solution.line[0]
-            centred = slopes[label] * solution.means[label] - slopes @ solution.means / len(slopes)
-            by_features = solution.whitener @ centred * scale[label]
+            by_features = solution.linear()[0][:, label] * scale[label]
             parts.append(_by_columns(by_features, columns.astype(np.float64), solution.projection))
         return np.concatenate(parts).astype(np.float32)
 

@@ -63,12 +63,13 @@ class Solution:
         """⟨μ, μ⟩"""
         return np.einsum("cf,cf->c", self.means, self.means)
 
-    @cached_property
-    def line(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slope and the intercept of each class's score, as a function of ⟨x, μ⟩."""
-        ends = np.array([[0.0], [1.0]]) * np.ones_like(self.norms)
-        at_zero, at_one = self.method.score(ends, self.norms, self.counts, self.noise)
-        return at_one - at_zero, at_zero
+    def linear(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weight (feature, class) and the bias that give the centred scores from features."""
+        zeros = np.zeros_like(self.norms)
+        bias = self.method.score(zeros, self.norms, self.counts, self.noise)
+        slope = self.method.score(zeros + 1, self.norms, self.counts, self.noise) - bias
+        weight = self.whitener @ self.means.T * slope
+        return weight - weight.mean(1, keepdims=True), bias - bias.mean()
 
     def whiten(self, columns: np.ndarray) -> np.ndarray:
         return features_of(columns, self.projection) @ self.whitener

@@ -4,70 +4,44 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout, Scenario
+from everlearn.heads.methods import Method
 from everlearn.learner.base import Learner, Losses, Setup
+from everlearn.learner.solved_head import FusedHeads, SolvedHead
 from everlearn.nn.cached import is_recording
-from everlearn.nn.closed_form.head import SolvedHead
-from everlearn.nn.closed_form.streaming import WeightedHeads
-from everlearn.nn.closed_form.views import ViewHeads
 from everlearn.nn.config import PYRAMID_SETTINGS, ModelConfig, refuse_model_settings
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
-from everlearn.nn.encoders.views import VIEWS, View, ViewEmbedder
+from everlearn.nn.encoders.views import ViewEmbedder
 
 _REMEMBERED_BYTES = 256 * 2**20
 
 
 class ClosedFormLearner(Learner):
-    """A subclass names its `Head`."""
+    """A subclass's `Config` is also one of the methods of `everlearn.heads`."""
 
-    class Config(Learner.Config):
-        input_size: int | None = Field(None, ge=8, le=1024)
-        """Side of the square that the encoder reads. Unset: the size that it was trained at."""
-        depths: tuple[PositiveInt, ...] | None = None
-        """Blocks or stages, from 1, whose mean joins the encoder's output. Unset: by its kind."""
-        views: tuple[View, ...] = Field(("summary",), min_length=1)
-        """Which of summary, texture, peaks, layout and edges get a head; or all."""
+    class Config(Method, Learner.Config):
+        pass
 
-        @field_validator("depths", "views", mode="before")
-        @classmethod
-        def _listed(cls, values: Any) -> Any:
-            if values in ("all", ["all"]):
-                return VIEWS
-            if isinstance(values, str):
-                return [value.strip() for value in values.split(",")]
-            return [values] if isinstance(values, int) else values
-
-        @field_validator("views")
-        @classmethod
-        def _in_order(cls, views: tuple[View, ...]) -> tuple[View, ...]:
-            return tuple(view for view in VIEWS if view in views)
-
-    Head: ClassVar[type[SolvedHead]]
     closed_form = True
     model_defaults: ClassVar[Mapping[str, Any]] = {"encoder": DEFAULT_ENCODER}
 
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.embedder = self.build_embedder(config, setup.model)
-        heads = self.build_heads(config, self.embedder.views, setup.seed)
-        self.head = heads.first if config.views == ("summary",) else WeightedHeads(heads)
-
-    @classmethod
-    def build_embedder(cls, config: Any, model: ModelConfig) -> ViewEmbedder:
+        model = setup.model
         name, file = model.encoder or DEFAULT_ENCODER, model.encoder_weights
         if model.backbone:  # so that one setting gives every method of a sweep the same network
             name, file = model.backbone, model.backbone_weights
         size = config.input_size or model.input_size
-        return ViewEmbedder(name, file, size, config.depths, views=config.views)
-
-    @classmethod
-    def build_heads(cls, config: Any, widths: Mapping[Any, int], seed: int) -> ViewHeads:
-        return ViewHeads(widths, lambda width, view: cls.Head(config, width, seed, view))
+        self.embedder = ViewEmbedder(name, file, size, config.depths, views=config.views)
+        self.head: SolvedHead | FusedHeads
+        if config.views == ("summary",):
+            self.head = SolvedHead(config, self.embedder.views["summary"], setup.seed)
+        else:
+            self.head = FusedHeads(config, self.embedder.views, setup.seed)
 
     @classmethod
     def require(cls, scenario: Scenario, model: ModelConfig) -> None:

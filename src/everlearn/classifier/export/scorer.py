@@ -6,7 +6,7 @@ from onnx import ModelProto
 from everlearn.encoders.graph import Graph, Value
 from everlearn.heads.familiarity import LOGISTIC, SHARPNESS, TINY, UNDER_ONE
 from everlearn.heads.scorer import Scorer
-from everlearn.heads.solution import Solution, noise_factor
+from everlearn.heads.solution import noise_factor
 
 
 def scorer_graph(scorer: Scorer) -> ModelProto:
@@ -24,9 +24,9 @@ def scorer_graph(scorer: Scorer) -> ModelProto:
         means = part.sums / sums.counts[:, None]
         columns = embeddings.slice(int(end) - len(part.projection), int(end), axis=1)
         features = _features(columns, part.projection) - means.mean(0)
-        weight, bias = _centred_scores(solution)
+        weight, bias = solution.linear()
         terms.append(features @ (weight * scale))
-        shift = shift + bias * scale
+        shift = shift + (means.mean(0) @ weight + bias) * scale
         views.append((features, means - means.mean(0), solution.whitener))
     logits = sum(terms[1:], terms[0]) + shift
 
@@ -59,14 +59,6 @@ def _features(columns: Value, projection: np.ndarray) -> Value:
     random = columns.graph.node("Relu", columns @ projection).unit()
     length = (columns * columns).sum(1, keepdims=True).sqrt()
     return columns.graph.concat([columns, random * length], 1)
-
-
-def _centred_scores(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-    """The weight and the bias that give a head's scores from features less their centre."""
-    slope, intercept = solution.line
-    weight = solution.whitener @ solution.means.T * slope
-    bias = solution.means @ solution.means.mean(0) * slope + intercept
-    return weight - weight.mean(1, keepdims=True), bias - bias.mean()
 
 
 def _first_maximum(logits: Value, classes: int) -> Value:

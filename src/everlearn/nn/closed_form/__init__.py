@@ -1,1 +1,0 @@
-"""Classifiers that are solved from sums over embeddings, so that order cannot matter."""
