@@ -26,7 +26,9 @@ def test_position_embeddings(grid):
     tensors = tiny_dinov2.tensors()
     positions = torch.from_numpy(tensors["embeddings.position_embeddings"])
     wanted = dinov2.resize_positions(positions, grid)[0, 1:]
-    np.testing.assert_allclose(Dinov2(tensors, 16, 4).positions(grid, grid), wanted, atol=1e-6)
+    network = Dinov2(tensors, 16, 4, 37)
+    found = network.positions(network.resampling(grid), network.resampling(grid))
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "depths"), [(70, None), (42, [2, 12])])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -59,8 +59,8 @@ def is_as_published(shapes: Mapping[str, tuple[int, ...]]) -> bool:
     return _CLASS_TOKEN in shapes
 
 
-def measure(shapes: Mapping[str, tuple[int, ...]], source: str) -> tuple[int, int]:
-    """The channels and the number of blocks of these weights, which must be a whole DINOv2."""
+def measure(shapes: Mapping[str, tuple[int, ...]], source: str) -> tuple[int, int, int]:
+    """The channels, blocks and learned positions a side. The weights must be a whole DINOv2."""
     width = shapes[_CLASS_TOKEN][-1]
     blocks = len({name.split(".")[2] for name in shapes if name.startswith("encoder.layer.")})
     layers = {_PATCH_EMBEDDING: (width, 3, PATCH, PATCH), "layernorm": (width,)}
@@ -85,21 +85,25 @@ def measure(shapes: Mapping[str, tuple[int, ...]], source: str) -> tuple[int, in
                 f"The weights in {source} do not fit DINOv2: {name} {fault}. "
                 "Check that model.encoder and model.encoder_weights name the same model."
             )
-    return width, blocks
+    return width, blocks, side
 
 
 class Dinov2:
     """Adds the network's layers to a graph. Tokens are (batch, 1 + patches, channels)."""
 
-    def __init__(self, tensors: Mapping[str, np.ndarray], channels: int, blocks: int) -> None:
-        self.tensors, self.channels, self.blocks = tensors, channels, blocks
+    def __init__(
+        self, tensors: Mapping[str, np.ndarray], channels: int, blocks: int, grid: int
+    ) -> None:
+        self.tensors, self.channels, self.blocks, self.grid = tensors, channels, blocks, grid
 
-    def positions(self, rows: int, columns: int) -> np.ndarray:
-        """The position embeddings of a grid of patches, (rows × columns, channels)."""
-        patches = self._positions[1:]
-        side = round(len(patches) ** 0.5)
-        lines = (_resampling(side, rows) @ patches.reshape(side, -1)).reshape(rows, side, -1)
-        return (_resampling(side, columns) @ lines).reshape(rows * columns, -1)
+    def resampling(self, count: int) -> np.ndarray:
+        """The matrix that takes one side of the learned positions to `count` patches."""
+        return _resampling(self.grid, count)
+
+    def positions(self, rows: Any, columns: Any) -> Any:
+        """(rows × columns, channels), from each side's `resampling` as an array or a `Value`."""
+        lines = rows @ self._positions[1:].reshape(self.grid, -1)
+        return (columns @ lines.reshape(-1, self.grid, self.channels)).reshape(-1, self.channels)
 
     def run(
         self,

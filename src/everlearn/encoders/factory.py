@@ -14,11 +14,12 @@ from everlearn.core.errors import InputError
 from everlearn.core.extras import has_extra, require_extra
 from everlearn.core.versions import require_version
 from everlearn.encoders.encoding import INT8_RECIPE, VIEWS, Encoder, Encoding
+from everlearn.encoders import dinov2
+from everlearn.encoders.dinov2 import PATCH, Dinov2
+from everlearn.encoders.onnx_encoder import OnnxEncoder
+from everlearn.encoders.patches import PatchEncoder
 from everlearn.encoders.views import view_widths
 from everlearn.encoders.weights import WeightsFile, find_weights, revision_of
-
-if TYPE_CHECKING:
-    from everlearn.encoders.dinov2 import Dinov2
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
@@ -44,8 +45,6 @@ def describe(
     if found is None or (network := _dinov2(found)) is None:
         adapter = _torch_adapter(name, found)
         return adapter.describe(name, weights_file, size, depths, views, fast)
-    from everlearn.encoders.dinov2 import PATCH
-
     size = size or (whole_patches(FAST_SIZE, PATCH) if fast else DINOV2_SIZE)
     require_whole_patches(name, size, PATCH)
     depths = sorted(set([round(0.75 * network.blocks)] if depths is None else depths))
@@ -76,10 +75,21 @@ def load_encoder(
     if name in DINOV2 and _is_cpu(device):
         found = find_weights(name, name, weights_file, encoding.revision, encoding.sha256)
         if (network := _dinov2(found)) is not None:
-            from everlearn.encoders.onnx_encoder import OnnxEncoder
-
             return OnnxEncoder(encoding, network)
     return _torch_adapter(name, found).load_encoder(encoding, weights_file, device)
+
+
+def load_patch_encoder(encoding: Encoding, weights_file: str | None = None) -> PatchEncoder:
+    """The same network, for inspection. It runs on the CPU."""
+    name, network = encoding.name, None
+    if name in DINOV2:
+        network = _dinov2(find_weights(name, name, weights_file, encoding.revision, encoding.sha256))
+    if network is None:
+        raise InputError(
+            f"Inspection needs one of the encoders {', '.join(DINOV2)}, with its weights in the "
+            "form of the publisher's model.safetensors."
+        )
+    return PatchEncoder(network, encoding.sha256)
 
 
 def check_device(device: str) -> None:
@@ -113,8 +123,6 @@ def _is_cpu(device: str) -> bool:
 
 def _dinov2(found: WeightsFile) -> Dinov2 | None:
     """None for a PyTorch archive, or for tensors that are named otherwise than the publisher's."""
-    from everlearn.encoders import dinov2
-
     if found.path.suffix == ".bin":
         return None
     tensors = dinov2.Tensors(found.path)

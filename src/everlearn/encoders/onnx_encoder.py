@@ -63,7 +63,7 @@ class OnnxEncoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         network = self.network
-        in_memory = Dinov2(dict(network.tensors), network.channels, network.blocks)
+        in_memory = Dinov2(dict(network.tensors), network.channels, network.blocks, network.grid)
         return OnnxEncoder, (self.encoding, in_memory)
 
     def _session(self) -> Session:
@@ -78,9 +78,10 @@ class OnnxEncoder:
 
         encoding, graph = self.encoding, Graph("encoder")
         pixels = graph.input("pixels", [batch, 3, encoding.size, encoding.size])
+        resampling = self.network.resampling(self._side)
         class_token, maps = self.network.run(
             pixels,
-            self.network.positions(self._side, self._side),
+            self.network.positions(resampling, resampling),
             self._depths,
             class_token="summary" in encoding.views,
             in_int8=encoding.fast,
