@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from everlearn.classifier import cropping, editing, files, forgetting, merging, undoing
 from everlearn.classifier.closed_form import editable
 from everlearn.classifier.editing import Choice
+from everlearn.classifier.inspection import changing, sources
 from everlearn.classifier.model import Effort
 from everlearn.classifier.queries import Queries, labelled_items
 from everlearn.classifier.reading import Progress, Reader, as_box, labelled
-from everlearn.classifier.results import Change, Learned, Tuning
+from everlearn.classifier.results import Change, Learned, RejectRate, Tuning
 from everlearn.classifier.session import Session, Transaction, new_store
 from everlearn.classifier.spec import combined
 from everlearn.classifier.teaching import teach
@@ -49,10 +50,11 @@ class Classifier(Queries):
         settings: DottedSettings = None,
         device: str = "auto",
         fast: bool = False,
+        inspect: bool = False,
     ) -> None:
         if isinstance(method, os.PathLike) or str(method).endswith((".everlearn", ".safetensors")):
             raise InputError(f"To open a model file, use Classifier.load({str(method)!r}).")
-        store = new_store(combined(method, encoder, settings, fast), device)
+        store = new_store(combined(method, encoder, settings, fast, inspect), device)
         self._session = Session(store, device)
 
     # Files
@@ -74,9 +76,10 @@ class Classifier(Queries):
         device: str = "auto",
         create: bool = True,
         fast: bool = False,
+        inspect: bool = False,
     ) -> Iterator[Self]:
         """Open or create a model. Its changes count if the block succeeds. Other writers wait."""
-        given = combined(method, encoder, settings, fast)
+        given = combined(method, encoder, settings, fast, inspect)
         with files.holding(user_path(path), given, device, create) as session:
             yield cls._of(session)
 
@@ -90,6 +93,7 @@ class Classifier(Queries):
         device: str = "auto",
         create: bool | Literal["on change"] = True,
         fast: bool = False,
+        inspect: bool = False,
     ) -> Self:
         """A classifier that works on its file, beside other programs.
 
@@ -97,7 +101,7 @@ class Classifier(Queries):
         `defaults` are settings that apply only if the model is created. With `create` as
         "on change", a missing file is not written until there is something in it.
         """
-        given = combined(None, None, settings, fast)
+        given = combined(None, None, settings, fast, inspect)
         new = {**(defaults or {}), **given} if create else None
         return cls._of(files.follow(user_path(path), given, device, new, create is True))
 
@@ -142,7 +146,7 @@ class Classifier(Queries):
         if target.suffix.lower() == ".onnx":
             from everlearn.classifier.export.writer import write_onnx
 
-            write_onnx(target, model.graph(), model.spec.framing, self.info(), model.score, resize)
+            write_onnx(target, model.graph(), model.predictor, self.info(), resize)
         elif target.suffix.lower() == ".everlearn" and resize:
             files.share(self._session, target)
         else:
@@ -175,7 +179,8 @@ class Classifier(Queries):
         each image in place of the model's own crop.
         """
         items, session = [], self._session
-        for opened in labelled(source, labels, fps=fps, columns=columns):
+        read = sources.lessons if session.model.spec.classifier.inspect else labelled
+        for opened in read(source, labels, fps=fps, columns=columns):
             items += drop_similar(opened.train)
             if opened.test:
                 warn(f"{len(opened.test):,} images of the test split are left for evaluate.")
@@ -304,6 +309,25 @@ class Classifier(Queries):
         if not precision and not dry_run:
             return tuning.clear(self._session)
         return tuning.tune(self._session, float(precision), labelled_items(source, labels), dry_run)
+
+    def tune_rejects(
+        self,
+        false_rejects: float | None = None,
+        defects: Any = None,
+        *,
+        label: Label | None = None,
+        dry_run: bool = False,
+    ) -> list[RejectRate]:
+        """Set the share of good parts that an inspecting model may reject, of `label` or of all.
+
+        Given `defects`, it rejects no more of that share than it takes to catch them.
+        """
+        items = None if defects is None else sources.defects(defects)
+        return changing.tune_rejects(self._session, false_rejects, items, label, dry_run)
+
+    def start_inspecting(self) -> None:
+        """Turn a model without images into an inspecting one. This cannot be undone."""
+        changing.start_inspecting(self._session)
 
     def __getstate__(self) -> tuple[bytes, str]:
         with self._session.store.reading() as source:

@@ -12,7 +12,13 @@ from everlearn.classifier.reading import box_text
 from everlearn.classifier.results import Change, Lesson, Removed, Sample
 from everlearn.core.text import counted
 from everlearn.store import erasing, history
-from everlearn.store.contents import NO_LESSON, Contents, read_images, read_lessons
+from everlearn.store.contents import (
+    FALSE_REJECTS_KEY,
+    NO_LESSON,
+    Contents,
+    read_images,
+    read_lessons,
+)
 from everlearn.store.history import ChangeRecord
 
 _REMOVING = ("remove", "take back", "crop")
@@ -123,7 +129,11 @@ def _description(
         case "tune":
             if tuning := _option(db, record, "tuning"):
                 return f"Asked for {100 * tuning['precision']:g}% precision"
+            if _sets_false_rejects(db, record):
+                return "Set the share of false rejects"
             return "Cleared the precision"
+        case "inspect":
+            return "Started inspecting"
         case "forget":
             return "Erased images for good"
     return record.kind.capitalize()
@@ -142,6 +152,11 @@ def _option(db: Connection, record: ChangeRecord, key: str) -> Any:
     query = "SELECT value FROM options WHERE change = ? AND key = ?"
     row = db.execute(query, [record.number, key]).fetchone()
     return row and json.loads(row[0])
+
+
+def _sets_false_rejects(db: Connection, record: ChangeRecord) -> bool:
+    query = "SELECT 1 FROM options WHERE change = ? AND instr(key, ?) = 1"
+    return db.execute(query, [record.number, FALSE_REJECTS_KEY]).fetchone() is not None
 
 
 def _to_the_second(time: str) -> str:

@@ -15,7 +15,8 @@ from everlearn.classifier.reading import Framing, Reader
 from everlearn.core.errors import EverlearnError
 from everlearn.data.items import Item
 from everlearn.encoders.encoding import Encoder, Encoding
-from everlearn.encoders.factory import load_encoder
+from everlearn.encoders.factory import load_encoder, load_patch_encoder
+from everlearn.encoders.patches import PatchEncoder
 from everlearn.store.features import EMBEDDING, read_rows
 
 Embeddings = dict[bytes, bytes]
@@ -31,6 +32,7 @@ class Embedder:
     def __init__(self, encoding: Encoding, weights_file: str | None, device: str) -> None:
         self.encoding, self._weights_file, self._device = encoding, weights_file, device
         self._encoder: Encoder | None = None
+        self._patch_encoder: PatchEncoder | None = None
         self._loading = threading.Lock()
 
     @classmethod
@@ -45,6 +47,13 @@ class Embedder:
             if self._encoder is None:
                 self._encoder = load_encoder(self.encoding, self._weights_file, self._device)
             return self._encoder
+
+    @property
+    def patch_encoder(self) -> PatchEncoder:
+        with self._loading:
+            if self._patch_encoder is None:
+                self._patch_encoder = load_patch_encoder(self.encoding, self._weights_file)
+            return self._patch_encoder
 
     @property
     def dtype(self) -> type[np.floating]:

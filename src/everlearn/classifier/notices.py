@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from everlearn.classifier.inspection import notices as inspection
+from everlearn.classifier.inspection.model import InspectingModel
 from everlearn.classifier.model import Model
 from everlearn.classifier.results import Change, Notice
 from everlearn.data.items import lookalikes, some
@@ -17,6 +19,8 @@ def after_change(before: Model, after: Model, change: Change) -> Iterator[Notice
         groups = [" and ".join(map(repr, names)) for names in alike]
         text = f"These classes are separate, though their names look alike: {some(groups)}."
         yield Notice("look-alike names", text, [name for names in alike for name in names])
+    if isinstance(after, InspectingModel):
+        yield from inspection.after_change(before, after)
     if before.threshold.holds and not after.threshold.holds:
         text = (
             f"The images no longer show the precision of {100 * after.threshold.precision:g}% "

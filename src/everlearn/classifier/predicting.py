@@ -11,7 +11,7 @@ import numpy as np
 from everlearn.classifier.errors import NothingRead
 from everlearn.classifier.inbox import file_into, folder_name
 from everlearn.classifier.reading import Framing, Reader, one_each, unlabelled
-from everlearn.classifier.results import Guess, Prediction
+from everlearn.classifier.results import Guess, Inspection, Prediction
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.data.items import Item
@@ -44,10 +44,7 @@ class Predictor:
         unknown_threshold: float | None = None,
     ) -> Iterator[tuple[Item, Prediction]]:
         """An answer for each readable image, as soon as its batch is done."""
-        if unknown_threshold is not None and not 0 <= unknown_threshold <= 1:
-            raise InputError(f"The unknown threshold must be from 0 to 1, not {unknown_threshold}.")
-        if top < 1:
-            raise InputError(f"top must be 1 or more, not {top}.")
+        check_options(top, unknown_threshold)
         answered = False
         for rows, pixels in reader.batches(items, self.framing, "Predicting"):
             batch, answered = [items[row] for row in rows], True
@@ -74,6 +71,13 @@ class Predictor:
             yield Prediction(
                 path, best.label if known else None, best.confidence, familiarity, guesses
             )
+
+
+def check_options(top: int, unknown_threshold: float | None) -> None:
+    if unknown_threshold is not None and not 0 <= unknown_threshold <= 1:
+        raise InputError(f"The unknown threshold must be from 0 to 1, not {unknown_threshold}.")
+    if top < 1:
+        raise InputError(f"top must be 1 or more, not {top}.")
 
 
 class Predicts:
@@ -135,7 +139,10 @@ class Predicts:
             found = predictor.predict(unlabelled(images, fps=fps), reader, top, unknown_threshold)
         for item, prediction in found:
             if sort_into is not None:
-                folder = user_path(sort_into) / folder_name(prediction.label)
+                folder = user_path(sort_into)
+                if isinstance(prediction, Inspection):
+                    folder /= "defective" if prediction.defective else "good"
+                folder /= folder_name(prediction.label)
                 file_into(folder, item, move, predictor.framing.white)
             yield prediction
 

@@ -9,12 +9,17 @@ import numpy as np
 
 from everlearn.classifier import changes
 from everlearn.classifier.closed_form import closed_form, editable
+from everlearn.classifier.inspection import evaluation as verdicts
+from everlearn.classifier.inspection import sources
+from everlearn.classifier.inspection import upkeep as inspection
+from everlearn.classifier.inspection.model import InspectingModel
 from everlearn.classifier.predicting import UNKNOWN_THRESHOLD, Predictor, Predicts, Scores
 from everlearn.classifier.reading import Progress, Reader, labelled, unlabelled
 from everlearn.classifier.results import (
     Change,
     Evaluation,
     Group,
+    InspectionReport,
     Lesson,
     Prediction,
     Removed,
@@ -63,6 +68,8 @@ class Queries(Predicts):
             "removed": model.contents.removed,
             "views": model.view_weights,
             "fast": model.spec.classifier.fast,
+            "inspect": model.spec.classifier.inspect,
+            "thresholds": model.thresholds if isinstance(model, InspectingModel) else {},
             "editable": model.is_editable,
             "unknown_threshold": UNKNOWN_THRESHOLD,
             "precision": model.threshold.precision,
@@ -137,6 +144,10 @@ class Queries(Predicts):
     ) -> list[tuple[Prediction, np.ndarray | None]]:
         """Both from one pass. A trained model has no embeddings. Refuses a damaged image."""
         model = self._session.model
+        if isinstance(model, InspectingModel):
+            inspector, reader = model.predictor.within(crop), Reader(strict=True)
+            looks = inspector.inspect(unlabelled(images), reader, top, unknown_threshold)
+            return [(answer, look.embedding) for _, answer, look in looks]
         rows: list[np.ndarray | None] = []
 
         def score(pixels: np.ndarray) -> Scores:
@@ -162,15 +173,22 @@ class Queries(Predicts):
         *,
         strict: bool = False,
         columns: Columns | None = None,
-    ) -> Evaluation:
+    ) -> Evaluation | InspectionReport:
         """Score a source's test split, or all of it. With no source, cross-validate."""
         self._session.model.require_classes()
+        if isinstance(model := self._session.model, InspectingModel) and source is not None:
+            examples = sources.examples(source, labels, model.classes, columns=columns)
+            return verdicts.on_examples(model, examples, Reader(strict))
         if (items := labelled_items(source, labels, columns)) is None:
+            if isinstance(model, InspectingModel):
+                return verdicts.estimate(self._session)
             return evaluation.estimate(self._session)
         return evaluation.on_source(self._session.model, items, Reader(strict))
 
     def audit(self) -> list[Suspect]:
-        """The taught images, with the likeliest to be mislabelled first."""
+        """The taught images, with the likeliest to be mislabelled or defective first."""
+        if isinstance(self._session.model, InspectingModel):
+            return inspection.audit(self._session)
         return audit.audit(self._session)
 
     def duplicates(self) -> list[list[Sample]]:
@@ -218,6 +236,8 @@ class Queries(Predicts):
     ) -> explanation.Explanation:
         """The nearest taught images, and a map of the evidence for `label` or the best class."""
         item, neighbours, top = explanation.one_item(image), max(0, neighbours), max(1, top)
+        if isinstance(self._session.model, InspectingModel):
+            return inspection.explain(self._session, item, label, neighbours, top, heat_map, crop)
         return explanation.explain(self._session, item, label, neighbours, top, heat_map, crop)
 
     @property

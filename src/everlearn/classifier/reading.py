@@ -59,10 +59,13 @@ class Framing:
     size: int
     crop: Box | None = None
     white: float | None = None
+    detail: int | None = None
+    """An inspecting model also reads the image with the area of a square of this side."""
 
     @property
     def key(self) -> str:
-        return json.dumps([self.size, self.crop, self.white])
+        detail = [self.detail] if self.detail else []
+        return json.dumps([self.size, self.crop, self.white, *detail])
 
     def within(self, crop: Any) -> Self:
         """With this region in place of its own crop, unless `crop` is None."""
@@ -95,9 +98,14 @@ class Framing:
         return left, top, right, bottom
 
     def pixels(self, item: Item) -> np.ndarray:
+        return self.square(self.decoded(item))
+
+    def decoded(self, item: Item) -> Image.Image:
+        return self.region(item, at_least=2 * max(self.size, self.detail or 0))
+
+    def square(self, region: Image.Image) -> np.ndarray:
         """uint8 (3, size, size), squeezed by the resize that an exported model also does."""
-        image = self.region(item, at_least=2 * self.size)
-        square = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+        square = region.resize((self.size, self.size), Image.Resampling.BICUBIC)
         return np.asarray(square).transpose(2, 0, 1)
 
 

@@ -43,7 +43,8 @@ class Change:
     """No other change of any model has it."""
     time: str
     kind: str
-    """learn, relabel, rename, join, remove, take back, restore, merge, crop, tune or forget."""
+    """learn, relabel, rename, join, remove, take back, restore, merge, crop, tune, forget or
+    inspect."""
     description: str
     undone: bool
     action: str | None
@@ -116,6 +117,66 @@ class Prediction:
     familiarity: float
     """About what share of taught images look less like their class than this one does."""
     top: list[Guess]
+
+
+@dataclass(frozen=True)
+class Spot:
+    box: list[float]
+    """Left, top, right and bottom, as fractions of the image, or of the crop if there is one."""
+    anomaly: float
+
+
+@dataclass(frozen=True)
+class Inspection(Prediction):
+    """The answer of an inspecting model."""
+
+    anomaly: float
+    """How unlike the best class's good parts it is. Above 1, it is `defective`."""
+    defective: bool
+    spots: list[Spot]
+    """Worst first. A good part has none."""
+
+
+@dataclass(frozen=True)
+class InspectionScore:
+    """All but the two counts are in percent, and None if no image can show them."""
+
+    good: int
+    defective: int
+    auroc: float | None
+    caught: float | None
+    false_rejects: float | None
+    located: float | None
+    """Defects with a mask, whose map peaks on or beside it."""
+
+
+@dataclass(frozen=True)
+class WrongVerdict:
+    path: str | None
+    label: str
+    defective: bool
+    """In truth."""
+    anomaly: float
+
+
+@dataclass(frozen=True)
+class InspectionReport(InspectionScore):
+    """Over all images together, but for `auroc`, which is the mean over the products."""
+
+    products: dict[str, InspectionScore]
+    mistakes: list[WrongVerdict]
+    """Worst first."""
+    skipped: list[str]
+
+
+@dataclass(frozen=True)
+class RejectRate:
+    label: str
+    false_rejects: float
+    """The share of this product's good parts that its threshold aims to reject."""
+    defects: int = 0
+    """How many defective examples it was given."""
+    caught: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 from everlearn.classifier import changes, notices
 from everlearn.classifier.closed_form import ClosedFormModel
 from everlearn.classifier.errors import Busy, Damaged
+from everlearn.classifier.inspection.model import InspectingModel
 from everlearn.classifier.model import Model
 from everlearn.classifier.results import Change, Notice
 from everlearn.classifier.spec import WEIGHTS_KEY, ModelSpec, trained_models
@@ -119,7 +120,7 @@ class Session:
         try:
             contents = Contents.read(db)
             settings = contents.settings | self._relocation
-            kind = _kind(settings["method.name"])
+            kind = _kind(settings)
             return kind.open(db, contents, settings, self.device, earlier, changed)
         except InputError as error:
             if changed:
@@ -136,10 +137,12 @@ def new_store(settings: Mapping[str, Any], device: str) -> PrivateStore:
     """A model without images, in memory."""
     check_device(device)
     spec, db = ModelSpec.resolve(settings), in_memory()
-    _kind(spec.name).create(db, spec, device)
+    _kind(spec.settings()).create(db, spec, device)
     schema.revise(db)
     return PrivateStore(lambda: db)
 
 
-def _kind(method: str) -> type[Model]:
-    return ClosedFormModel if method in METHODS else trained_models(method)
+def _kind(settings: Mapping[str, Any]) -> type[Model]:
+    if (method := settings["method.name"]) not in METHODS:
+        return trained_models(method)
+    return InspectingModel if settings.get("classifier.inspect") else ClosedFormModel

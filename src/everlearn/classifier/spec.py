@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from everlearn.classifier.reading import Box, Framing, as_box
 from everlearn.core.errors import InputError
@@ -21,7 +21,7 @@ WEIGHTS_KEY = "model.encoder_weights"
 _SECTIONS = ("method", "model", "data", "classifier")
 _TRAINING_KEYS = ("data.flip", "classifier.epochs")
 # Other settings follow from these, so a difference in them is the one to report.
-_CAUSES = ("model.encoder", "classifier.fast", "data.size")
+_CAUSES = ("model.encoder", "classifier.inspect", "classifier.fast", "data.size")
 
 
 class EncoderOptions(Settings):
@@ -49,6 +49,10 @@ class ClassifierOptions(Settings):
     """Keep no list of the images, so that the file grows with the classes only."""
     fast: bool = False
     """Read smaller images with an int8 encoder."""
+    inspect: bool = False
+    """Learn from good parts alone, and show where a part is defective."""
+    inspect_size: int | None = Field(None, ge=56, le=1024)
+    """Inspect with as many pixels as a square of this side has. Unset: 336, or 224 if fast."""
     keep_names: bool = True
     """Keep each image's file name."""
     thumbnails: bool = False
@@ -57,6 +61,14 @@ class ClassifierOptions(Settings):
     """Passes of a trained method over new images. Unset: one, or up to five if they are few."""
     seed: NonNegativeInt = Field(0, lt=2**63)
     """Seed of training, and of ridge's random features."""
+
+    @model_validator(mode="after")
+    def _check_inspection(self) -> Self:
+        if self.inspect and self.fixed_size:
+            raise ValueError("an inspecting model keeps patches of each image, so its size grows")
+        if self.inspect_size and not self.inspect:
+            raise ValueError("classifier.inspect_size has no effect without --inspect")
+        return self
 
 
 @dataclass(frozen=True)
@@ -80,7 +92,10 @@ class ModelSpec:
             "classifier": ClassifierOptions,
         }
         if name not in METHODS:
-            return cls(**trained_models(name).resolve_settings(name, values, sections))
+            spec = cls(**trained_models(name).resolve_settings(name, values, sections))
+            if spec.classifier.inspect:
+                raise InputError(f"{name} cannot inspect. Leave the method out.")
+            return spec
         sections |= {"method": METHODS[name], "model": EncoderOptions}
         spec = cls(name, **resolve({"method.views": "all"} | values, sections, name))
         if spec.classifier.epochs not in (None, 1):
@@ -96,7 +111,8 @@ class ModelSpec:
     @property
     def framing(self) -> Framing:
         assert self.data.size is not None  # a model has settled it
-        return Framing(self.data.size, self.data.crop, self.data.white_level)
+        detail = self.classifier.inspect_size
+        return Framing(self.data.size, self.data.crop, self.data.white_level, detail)
 
     def settings(self) -> dict[str, Any]:
         """Every setting that has an effect, under its dotted key."""
@@ -137,11 +153,16 @@ def trained_models(method: str) -> Any:
 
 
 def combined(
-    method: str | None, encoder: str | None, settings: Mapping[str, Any] | None, fast: bool
+    method: str | None,
+    encoder: str | None,
+    settings: Mapping[str, Any] | None,
+    fast: bool,
+    inspect: bool = False,
 ) -> dict[str, Any]:
     """Dotted settings, with those that have an argument of their own."""
     values = dict(settings or {})
     named = {"method.name": method, "model.encoder": encoder, "classifier.fast": fast or None}
+    named["classifier.inspect"] = inspect or None
     for key, value in named.items():
         if value is not None and values.setdefault(key, value) != value:
             raise InputError(f"{key} is given twice, as {value!r} and {values[key]!r}.")

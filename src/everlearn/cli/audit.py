@@ -55,8 +55,11 @@ def _print_suspects(classifier: "Classifier") -> None:
         print("Checking labels takes two classes, and two images in a class.\n")
         return
     likely = sum(each.score > 0.5 for each in suspects)
-    print(f"Of {counted(len(suspects), 'image')}, {likely:,} may have the wrong label.")
-    print("These are the most doubtful. Mend one with: everlearn relabel MODEL ID --to CLASS\n")
+    doubt, remedy = "have the wrong label", "Mend one with: everlearn relabel MODEL ID --to CLASS"
+    if classifier.info()["inspect"]:
+        doubt, remedy = "not be good parts", "Take one out with: everlearn forget MODEL --image ID"
+    print(f"Of {counted(len(suspects), 'image')}, {likely:,} may {doubt}.")
+    print(f"These are the most doubtful. {remedy}\n")
     rows = [
         (each.id, each.path or "", each.label, each.suggested, f"{each.score:.2f}")
         for each in suspects[: min(max(likely, _LEAST_SHOWN), _MOST_SHOWN)]

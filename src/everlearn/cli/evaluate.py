@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from everlearn.cli.inspection import print_report
 from everlearn.cli.model_options import (
     Columns,
     Device,
@@ -32,6 +33,7 @@ def evaluate(
     assignments: Relocation = None,
 ) -> None:
     """Show a model's accuracy for each class, and its commonest confusions."""
+    from everlearn.classifier.results import InspectionReport
     from everlearn.data.items import some
     from everlearn.reports.terminal import print_table, print_text
 
@@ -40,6 +42,9 @@ def evaluate(
     )
     if as_json:
         print_json(asdict(result))
+        return
+    if isinstance(result, InspectionReport):
+        print_report(result, mistakes)
         return
     low, high = result.interval
     images = counted(result.images, "image")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from everlearn.cli.inspection import verdict
 from everlearn.cli.model_options import Crop, Device, ModelFile, Relocation, load
 from everlearn.cli.options import AsJson, print_json
 from everlearn.core.errors import InputError
@@ -32,6 +33,7 @@ def explain(
     assignments: Relocation = None,
 ) -> None:
     """Show the taught images that are nearest to an image, and where its evidence lies."""
+    from everlearn.classifier.results import Inspection
     from everlearn.reports.terminal import print_table, print_text
 
     if out is not None and out.suffix.lower() != ".png":
@@ -47,13 +49,18 @@ def explain(
         return
     answer = result.prediction
     best = ", ".join(f"{guess.label} {guess.confidence:.0%}" for guess in answer.top)
+    if isinstance(answer, Inspection):
+        best = verdict(answer)
     print_text(f"{answer.path} is {answer.label or 'unknown'} ({best}).")
     if rows := [(e.id, e.path or "", e.label, f"{e.similarity:.2f}") for e in result.neighbours]:
         print()
         print_table(("Id", "Nearest taught image", "Label", "Similarity"), rows, numbers_from=3)
     if out is not None:
         print()
-        print_text(f"Wrote {out}, which shows the evidence for {result.label}.")
+        shown = (
+            "how it differs from a good" if isinstance(answer, Inspection) else "the evidence for"
+        )
+        print_text(f"Wrote {out}, which shows {shown} {result.label}.")
 
 
 def _signature() -> "PngInfo":

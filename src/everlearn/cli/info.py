@@ -1,3 +1,4 @@
+from everlearn.cli.inspection import print_thresholds
 from everlearn.cli.model_options import AnyModelFile, load_any, print_outcome
 from everlearn.cli.options import AsJson, print_json
 from everlearn.core.text import counted
@@ -40,5 +41,8 @@ def info(model: AnyModelFile, as_json: AsJson = False) -> None:
             "See restore, or erase them with forget --removed."
         )
     print()
+    if facts.get("inspect"):
+        print_thresholds(facts["classes"], facts["thresholds"])
+        return
     rows = [(name, f"{count:,}") for name, count in sorted(facts["classes"].items())]
     print_table(("Class", "Images"), rows, numbers_from=1)

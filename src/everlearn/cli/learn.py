@@ -43,6 +43,9 @@ def learn(
     fast: Annotated[
         bool, Option("--fast", help="For a new model: smaller images and an int8 encoder.")
     ] = False,
+    inspect: Annotated[
+        bool, Option("--inspect", help="For a new model: learn good parts, and find defects.")
+    ] = False,
     note: Annotated[str | None, Option(metavar="TEXT", help="Shown by history.")] = None,
     crop: Crop = None,
     fps: Fps = None,
@@ -60,12 +63,12 @@ def learn(
     from everlearn.classifier.api import Classifier
     from everlearn.classifier.spec import combined
 
-    settings = combined(method, encoder, parse_assignments(assignments), fast)
+    settings = combined(method, encoder, parse_assignments(assignments), fast, inspect)
     reading: dict[str, Any] = {"fps": fps, "columns": parse_columns(columns)}
     is_new = not user_path(model).exists()  # said aloud, because its name may be a typo
     if dry_run:
-        _check_settings(model, is_new, settings, device)
-        _preview(sources, label, reading, as_json)
+        inspects = _check_settings(model, is_new, settings, device)
+        _preview(sources, label, reading, inspects, as_json)
         return
     classifier = Classifier.shared(model, settings=settings, device=device, create="on change")
     learned = classifier.learn(
@@ -75,7 +78,7 @@ def learn(
         print_json(asdict(learned))
         return
     print_outcome(_summary(learned, is_new), model, classifier)
-    if len(classifier.classes) == 1:
+    if len(classifier.classes) == 1 and not classifier.info()["inspect"]:
         print(_ONE_CLASS)
 
 
@@ -94,27 +97,29 @@ def _summary(learned: "Learned", is_new: bool) -> str:
     return f"{'Started a new model. ' if is_new else ''}{', '.join(parts)}."
 
 
-def _check_settings(model: Path, is_new: bool, settings: dict[str, Any], device: str) -> None:
-    """As far as is possible without downloading an encoder."""
+def _check_settings(model: Path, is_new: bool, settings: dict[str, Any], device: str) -> bool:
+    """As far as is possible without downloading an encoder. Returns whether the model inspects."""
     from everlearn.classifier.api import Classifier
     from everlearn.classifier.spec import ModelSpec
     from everlearn.encoders.factory import check_device
 
     check_device(device)
     if is_new:
-        ModelSpec.resolve(settings)
-    else:
-        Classifier.shared(model, settings=settings, device="cpu", create=False)
+        return ModelSpec.resolve(settings).classifier.inspect
+    return Classifier.shared(model, settings=settings, device="cpu", create=False).info()["inspect"]
 
 
-def _preview(sources: list[str], label: str | None, reading: dict[str, Any], as_json: bool) -> None:
+def _preview(
+    sources: list[str], label: str | None, reading: dict[str, Any], inspects: bool, as_json: bool
+) -> None:
+    from everlearn.classifier.inspection.sources import lessons
     from everlearn.classifier.reading import labelled
     from everlearn.core.log import warn
     from everlearn.data.frames import drop_similar
     from everlearn.data.items import is_missing, some
     from everlearn.reports.terminal import print_table
 
-    opened = labelled(sources, label, **reading)
+    opened = (lessons if inspects else labelled)(sources, label, **reading)
     train = [item for each in opened for item in drop_similar(each.train)]
     test = [item for each in opened for item in each.test or ()]
     if missing := dict.fromkeys(filter(is_missing, train + test)):

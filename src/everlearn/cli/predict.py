@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from everlearn.cli.inspection import verdict
 from everlearn.cli.model_options import (
     AnyModelFile,
     Crop,
@@ -107,10 +108,16 @@ def _print_json(predictions: "Iterator[Prediction]") -> None:
 
 def _print_lines(predictions: "Iterator[Prediction]") -> None:
     """Columns widen when a longer name comes, since the later ones are not known yet."""
+    from everlearn.classifier.results import Inspection
+
     widths = [0, len("(unknown)")]
     for number, each in enumerate(predictions):
-        best = ", ".join(f"{guess.label} {guess.confidence:.0%}" for guess in each.top)
-        row = [printable(cell) for cell in (each.path, each.label or "(unknown)", best)]
+        if isinstance(each, Inspection):
+            header, last = ["Image", "Product", "Verdict"], verdict(each)
+        else:
+            header = ["Image", "Label", "Best classes"]
+            last = ", ".join(f"{guess.label} {guess.confidence:.0%}" for guess in each.top)
+        row = [printable(cell) for cell in (each.path, each.label or "(unknown)", last)]
         widths = [max(width, len(cell)) for width, cell in zip(widths, row, strict=False)]
-        for path, label, classes in [["Image", "Label", "Best classes"]] * (not number) + [row]:
-            print(f"{path:{widths[0]}}  {label:{widths[1]}}  {classes}", flush=True)
+        for path, label, rest in [row] if number else [header, row]:
+            print(f"{path:{widths[0]}}  {label:{widths[1]}}  {rest}", flush=True)

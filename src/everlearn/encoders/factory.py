@@ -8,14 +8,13 @@ from __future__ import annotations
 import shutil
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from everlearn.core.errors import InputError
 from everlearn.core.extras import has_extra, require_extra
 from everlearn.core.versions import require_version
-from everlearn.encoders.encoding import INT8_RECIPE, VIEWS, Encoder, Encoding
 from everlearn.encoders import dinov2
 from everlearn.encoders.dinov2 import PATCH, Dinov2
+from everlearn.encoders.encoding import INT8_RECIPE, VIEWS, Encoder, Encoding
 from everlearn.encoders.onnx_encoder import OnnxEncoder
 from everlearn.encoders.patches import PatchEncoder
 from everlearn.encoders.views import view_widths
@@ -83,7 +82,9 @@ def load_patch_encoder(encoding: Encoding, weights_file: str | None = None) -> P
     """The same network, for inspection. It runs on the CPU."""
     name, network = encoding.name, None
     if name in DINOV2:
-        network = _dinov2(find_weights(name, name, weights_file, encoding.revision, encoding.sha256))
+        network = _dinov2(
+            find_weights(name, name, weights_file, encoding.revision, encoding.sha256)
+        )
     if network is None:
         raise InputError(
             f"Inspection needs one of the encoders {', '.join(DINOV2)}, with its weights in the "

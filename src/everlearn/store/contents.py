@@ -18,6 +18,9 @@ from everlearn.store import schema
 NO_LESSON = 0
 """Stands for the lesson of the images in a file of format 1, and of those that `tune` checks."""
 
+FALSE_REJECTS_KEY, ALL_CLASSES = "false rejects of ", 0
+"""With a class id after it, the key of an option of an inspecting model."""
+
 LABEL = np.dtype(
     [(name, np.int64) for name in ("id", "image", "reading", "class", "lesson", "turn", "held_out")]
 )
@@ -62,6 +65,8 @@ class Contents:
     """By class id, the images that a fixed-size model has learned but does not list."""
     removed: int
     """How many images are in no class, but can be restored."""
+    false_rejects: dict[int, float]
+    """By class id, the share of good parts that `tune` lets an inspecting model reject."""
     erasures: int
     """How often something has been erased."""
 
@@ -71,6 +76,8 @@ class Contents:
         rows = db.execute(f"SELECT key, value FROM options {in_force}")
         options = {key: json.loads(value) for key, value in rows}
         tuning = options.pop("tuning", None)
+        tuned = [key for key in options if key.startswith(FALSE_REJECTS_KEY)]
+        shares = {int(key.removeprefix(FALSE_REJECTS_KEY)): options.pop(key) for key in tuned}
         labels = read_labels(db, LIVE)
         gone = read_labels(db, f"NOT {LIVE} AND NOT held_out")["image"]
         return cls(
@@ -78,6 +85,7 @@ class Contents:
             settings=schema.fact(db, "settings") | options,
             erasures=schema.fact(db, "erasures") or 0,
             tuning=tuning,
+            false_rejects=shares,
             names=dict(db.execute(f"SELECT class, name FROM names {in_force}")),
             labels=labels,
             tallies=dict(db.execute("SELECT class, images FROM tallies")),

@@ -8,7 +8,7 @@ from sqlite3 import Connection
 import numpy as np
 
 from everlearn.store import schema
-from everlearn.store.contents import INACTIVE, LIVE, read_labels
+from everlearn.store.contents import FALSE_REJECTS_KEY, INACTIVE, LIVE, read_labels
 from everlearn.store.features import THUMBNAIL
 from everlearn.store.history import ALWAYS, ChangeRecord, read_changes
 
@@ -63,6 +63,9 @@ def erase(db: Connection, images: Iterable[int] = (), labels: Iterable[int] = ()
         "DELETE FROM lessons WHERE number NOT IN (SELECT lesson FROM labels)",
         "DELETE FROM names WHERE class NOT IN "
         "(SELECT class FROM labels UNION SELECT class FROM tallies)",
+        # A class's id is used again, and the next class must not inherit its tuning.
+        f"DELETE FROM options WHERE key GLOB '{FALSE_REJECTS_KEY}[1-9]*' "
+        f"AND key NOT IN (SELECT '{FALSE_REJECTS_KEY}' || class FROM names)",
         # Sums from which images were subtracted still hold their rounding errors.
         "DELETE FROM arrays WHERE instr(name, 'checkpoint.') = 1",
     ):

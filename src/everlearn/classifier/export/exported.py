@@ -3,11 +3,13 @@
 import copy
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from everlearn.classifier.inspection.inspector import Inspector, Look
 from everlearn.classifier.predicting import Predictor, Predicts, Scores
 from everlearn.classifier.reading import Framing
 from everlearn.core.errors import InputError
@@ -15,8 +17,9 @@ from everlearn.core.folders import user_path
 from everlearn.core.versions import require_version
 from everlearn.encoders.session import Session
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, VERSION_WITHOUT_INSPECTION = 3, 2
 OUTPUTS = ["probabilities", "familiarity"]
+ANOMALY_OUTPUTS = ["anomaly", "anomaly_map"]
 
 _KEYS = {
     *("format_version", "classes", "input_size", "crop", "white_level", "resizes", "info"),
@@ -32,11 +35,11 @@ class ExportedClassifier(Predicts):
         self._session, facts = _open(path)
         self._facts = facts
         crop = facts["crop"] and tuple(facts["crop"])
-        self._framing = Framing(facts["input_size"], crop, white=facts["white_level"])
-        if crop and facts["resizes"]:
-            from everlearn.classifier.export.framing import without_crop
+        self._framing = Framing(facts["input_size"], crop, facts["white_level"], _detail(facts))
+        if (crop and facts["resizes"]) or self._framing.detail:
+            from everlearn.classifier.export.framing import for_framed_images
 
-            self._session = Session(without_crop(path.read_bytes(), facts["input_size"]))
+            self._session = Session(for_framed_images(path.read_bytes(), self._framing))
 
     @property
     def classes(self) -> dict[str, int | None]:
@@ -53,13 +56,25 @@ class ExportedClassifier(Predicts):
     @property
     def _predictor(self) -> Predictor:
         facts = self._facts
-        return Predictor(
-            facts["classes"], self._framing, self._score, facts["confidence_threshold"]
-        )
+        parts = facts["classes"], self._framing, self._score, facts["confidence_threshold"]
+        if self._framing.detail:
+            return Inspector(*parts, look=partial(look_with, self._session))
+        return Predictor(*parts)
 
     def _score(self, pixels: np.ndarray) -> Scores:
         probabilities, familiarity = self._session.each(pixels.transpose(0, 2, 3, 1))
         return probabilities, familiarity
+
+
+def look_with(session: Session, square: np.ndarray, detail: np.ndarray) -> Look:
+    """`session` is an inspecting model's graph for framed images."""
+    inputs = (each[None].astype(np.float32) for each in (square, detail))
+    probabilities, familiarity, _, (anomalies,) = session.run(*inputs)
+    return Look((probabilities, familiarity), anomalies)
+
+
+def _detail(facts: dict[str, Any]) -> int | None:
+    return facts["info"].get("settings", {}).get("classifier.inspect_size")
 
 
 def _open(path: Path) -> tuple[Session, dict[str, Any]]:
@@ -80,7 +95,7 @@ def _open(path: Path) -> tuple[Session, dict[str, Any]]:
     if facts.get("format_version") == 1:
         facts = _from_version_1(facts)
     classes, size = facts.get("classes"), facts.get("input_size")
-    ours = facts.keys() == _KEYS and list(session.outputs) == OUTPUTS
+    ours = facts.keys() == _KEYS and list(session.outputs) in (OUTPUTS, OUTPUTS + ANOMALY_OUTPUTS)
     if not (ours and isinstance(classes, list) and isinstance(size, int)):
         raise InputError(f"{path} is an ONNX model, but not one that everlearn exported.")
     if session.outputs[OUTPUTS[0]][1:] != [len(classes)]:

@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 
 from everlearn.classifier.reading import Box, Framing
+from everlearn.encoders.dinov2 import PATCH
 from everlearn.encoders.graph import Graph, Value
+from everlearn.encoders.patches import LEAST_PIXELS, LEAST_SIDE, MOST_STRETCH
 
-IMAGES, PIXELS = "images", "pixels"
+IMAGES, PIXELS, DETAIL = "images", "pixels", "detail"
 
 _NAME = "framing"
 _BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
@@ -18,11 +20,14 @@ def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
     """Make `images`, uint8 (batch, height, width, 3), the input of a graph that reads `pixels`."""
     graph = Graph(_NAME)
     sides = ("height", "width") if resize else (framing.size, framing.size)
-    images = graph.input(IMAGES, ["batch", *sides, 3], np.uint8)
+    images = graph.input(IMAGES, [1 if framing.detail else "batch", *sides, 3], np.uint8)
     if resize and framing.crop:
         images = _cropped(images, framing.crop)
     # TensorRT takes uint8 only straight into a Cast.
     pixels = images.cast(np.float32).transpose(0, 3, 1, 2)
+    if framing.detail:
+        detail = _resized(pixels, *_whole_patches(pixels, framing.detail))
+        graph.output(DETAIL, detail, [1, 3, "height", "width"])
     if resize:
         pixels = _resized(pixels, [framing.size], [framing.size])
     graph.output(PIXELS, pixels, ["batch", 3, framing.size, framing.size])
@@ -35,15 +40,38 @@ def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
     model.graph.input.extend(start.input)
 
 
-def without_crop(content: bytes, size: int) -> bytes:
-    """The graph for images that are framed already, which it must not crop a second time."""
+def for_framed_images(content: bytes, framing: Framing) -> bytes:
+    """The graph for images that are framed already, which it must not frame a second time."""
+    if not framing.crop and not framing.detail:
+        return content
     model = onnx.load_from_string(content)
     for field in (model.graph.node, model.graph.initializer):
         for position in reversed(range(len(field))):
             if field[position].name.startswith(f"{_NAME}/"):
                 del field[position]
-    add_framing(model, Framing(size), resize=False)
+    if framing.detail:
+        graph = Graph(_NAME)
+        graph.input(PIXELS, [1, 3, framing.size, framing.size])
+        graph.input(DETAIL, [1, 3, "height", "width"])
+        del model.graph.input[:]
+        model.graph.input.extend(graph.inputs)
+    else:
+        add_framing(model, Framing(framing.size), resize=False)
     return bytes(model.SerializeToString())
+
+
+def _whole_patches(pixels: Value, size: int) -> list[Value]:
+    """The height and the width that `encoders.patches.grid_for` chooses."""
+    graph = pixels.graph
+    height, width = (
+        graph.node("Shape", pixels, start=axis, end=axis + 1).cast(np.float64) for axis in (2, 3)
+    )
+    side = graph.node("Div", (width * height).sqrt(), np.float64(LEAST_PIXELS))
+    side = graph.node("Clip", side, *np.array([LEAST_SIDE, size // PATCH], np.float64))
+    stretch = (width / height).sqrt()
+    stretch = graph.node("Clip", stretch, *np.array([1 / MOST_STRETCH, MOST_STRETCH]))
+    counts = (graph.node("Round", each).cast(np.int64) for each in (side / stretch, side * stretch))
+    return [graph.node("Mul", count, PATCH) for count in counts]
 
 
 def _cropped(images: Value, crop: Box) -> Value:

@@ -1,7 +1,7 @@
 """A model as one ONNX file that takes photos of any size, and holds its class names."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,19 @@ import onnx
 from onnx import ModelProto, helper
 from PIL import Image
 
-from everlearn.classifier.export.exported import FORMAT_VERSION, OUTPUTS
-from everlearn.classifier.export.framing import add_framing, without_crop
-from everlearn.classifier.predicting import Scores
-from everlearn.classifier.reading import Framing
+from everlearn.classifier.export.exported import (
+    FORMAT_VERSION,
+    VERSION_WITHOUT_INSPECTION,
+    look_with,
+)
+from everlearn.classifier.export.framing import add_framing, for_framed_images
+from everlearn.classifier.inspection.inspector import Inspector
+from everlearn.classifier.predicting import Predictor
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import replacing
+from everlearn.encoders.patches import in_patches
 from everlearn.encoders.session import Session
+from everlearn.heads.patches import image_score
 
 TOLERANCE = 1e-4
 
@@ -24,18 +30,20 @@ TOLERANCE = 1e-4
 def write_onnx(
     path: Path,
     graph: ModelProto,
-    framing: Framing,
+    predictor: Predictor,
     info: Mapping[str, Any],
-    score: Callable[[np.ndarray], Scores],
     resize: bool = True,
 ) -> None:
-    """Write `graph`, which takes "pixels", if it agrees with `score`. The graph is changed.
+    """Write `graph`, which takes "pixels", if it agrees with `predictor`. The graph is changed.
 
     `info` is the classifier's. Without `resize`, the file takes images that are already cropped
     and of its input size.
     """
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of an ONNX file must end in .onnx, unlike {path}.")
+    framing = predictor.framing
+    if framing.detail and not resize:
+        raise InputError("An inspecting model resizes each image its own way. Export it whole.")
     attributes = (each for node in graph.graph.node for each in node.attribute)
     if not resize and any(each.name == "antialias" and each.i for each in attributes):
         raise InputError(
@@ -44,7 +52,7 @@ def write_onnx(
         )
     settings = {key: value for key, value in info["settings"].items() if "_weights" not in key}
     properties = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if framing.detail else VERSION_WITHOUT_INSPECTION,
         "classes": list(info["classes"]),
         "unknown_threshold": info["unknown_threshold"],
         "confidence_threshold": info["confidence_threshold"],
@@ -57,7 +65,7 @@ def write_onnx(
     helper.set_model_props(graph, {key: json.dumps(value) for key, value in properties.items()})
     add_framing(graph, framing, resize)
     content = _serialised(graph)
-    _check(without_crop(content, framing.size) if framing.crop else content, framing.size, score)
+    _check(Session(for_framed_images(content, framing)), predictor)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
@@ -79,12 +87,22 @@ def _serialised(graph: ModelProto) -> bytes:
     return bytes(graph.SerializeToString())
 
 
-def _check(content: bytes, size: int, score: Callable[[np.ndarray], Scores]) -> None:
+def _check(session: Session, predictor: Predictor) -> None:
+    size = predictor.framing.size
     blobs = np.random.default_rng(0).integers(0, 256, (3, 6, 6, 3), np.uint8)
     images = np.array([Image.fromarray(each).resize((size, size)) for each in blobs])
-    scores = score(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
-    for name, found, wanted in zip(OUTPUTS, Session(content).run(images), scores, strict=True):
-        if not (gap := np.abs(found - wanted).max()) <= TOLERANCE:
+    pixels = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+    found: list[Any]
+    wanted: list[Any]
+    if isinstance(predictor, Inspector):
+        inputs = pixels[0], in_patches(Image.fromarray(images[0, : size // 2]), size)
+        ours, theirs = look_with(session, *inputs), predictor.look(*inputs)
+        found = [*ours.scores, image_score(ours.anomalies)]
+        wanted = [*theirs.scores, image_score(theirs.anomalies)]
+    else:
+        found, wanted = [*session.run(images)], [*predictor.score(pixels)]
+    for name, exported, own in zip(session.outputs, found, wanted, strict=False):
+        if not (gap := np.abs(np.subtract(exported, own)).max()) <= TOLERANCE:
             raise EverlearnError(
                 f"The export and the model differ by {gap:.1e} in {name}, so nothing was written."
             )

@@ -10,7 +10,7 @@ from everlearn.data.items import Item, file_item
 from everlearn.data.readers.files import File, Tree
 from everlearn.data.sources import list_source
 
-_GOOD = ("good", "ok", "normal")
+GOOD = ("good", "ok", "normal")
 _PARTS = ("train", "test", "ground_truth")
 
 _Part = list[tuple[str, str, File]]  # each image's kind, its path below that folder, and its file
@@ -44,7 +44,7 @@ def find_products(source: str | Path) -> list[Product]:
             image = names[at + 1], "/".join(names[at + 2 :]), file
             found["/".join(names[:at])][names[at].lower()].append(image)
     kinds = {kind.lower() for parts in found.values() for kind, _, _ in parts["train"]}
-    if not kinds or not kinds.issubset(_GOOD):
+    if not kinds or not kinds.issubset(GOOD):
         return []
     short = {folder: folder.rpartition("/")[2] or _own_name(tree) for folder in found}
     uses = Counter(short.values())
@@ -66,7 +66,7 @@ def _product(name: str, parts: dict[str, _Part]) -> Product:
     test = []
     for kind, path, file in parts["test"]:
         mask = masks.get((kind, _stem(path)))
-        test.append(Example(file_item(file, name), kind, kind.lower() not in _GOOD, mask))
+        test.append(Example(file_item(file, name), kind, kind.lower() not in GOOD, mask))
     return Product(name, [file_item(file, name) for _, _, file in parts["train"]], test)
 
 

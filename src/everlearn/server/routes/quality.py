@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from everlearn.classifier.results import Evaluation, Suspect, Tuning
+from everlearn.classifier.results import Evaluation, InspectionReport, Suspect, Tuning
 from everlearn.core.errors import InputError
 from everlearn.server.schemas import Body, Changed, Fraction, Ids, Name
 from everlearn.server.service import Served, Writable
@@ -31,7 +31,7 @@ class Audited(Suspect):
 
 
 @router.get("/evaluate")
-async def evaluate(service: Served) -> Evaluation:
+async def evaluate(service: Served) -> Evaluation | InspectionReport:
     """Estimate the accuracy."""
     return await service.reports.submit(lambda: service.full().evaluate())
 

@@ -1,0 +1,1 @@
+"""Learning from good parts alone, and showing where a part is defective."""

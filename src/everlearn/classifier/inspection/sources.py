@@ -1,0 +1,62 @@
+"""Good images to learn from, and good and defective ones to be judged on."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from everlearn.classifier.reading import labelled, unlabelled
+from everlearn.core.folders import user_path
+from everlearn.data.items import Item, Source
+from everlearn.data.readers.in_memory import is_path, label_text
+from everlearn.data.readers.mvtec import GOOD, Example, Product, find_products
+
+
+def lessons(source: Any, labels: Any, **options: Any) -> list[Source]:
+    """As `labelled`, but MVTec's layout gives each product's good images under its name."""
+    sources = []
+    for part in _parts(source, labels):
+        products = _products(part) if labels is None or is_path(labels) else []
+        if not products:
+            sources += labelled(part, labels, **options)
+            continue
+        train = [item for each in products for item in each.train]
+        test = [example.item for each in products for example in each.test]
+        if labels is not None:
+            train, test = (_under(label_text(labels), items) for items in (train, test))
+        sources.append(Source(list(dict.fromkeys(item.label for item in train)), train, test, []))
+    return sources
+
+
+def examples(source: Any, labels: Any, classes: Collection[str], **options: Any) -> list[Example]:
+    """Outside MVTec's layout, an image is good if its label says so or names a taught product."""
+    found = []
+    for part in _parts(source, labels):
+        if labels is None and (products := _products(part)):
+            found += [example for each in products for example in each.test]
+            continue
+        for opened in labelled(part, labels, **options):
+            for item in opened.test or opened.train:
+                is_good = item.label in classes or item.label.lower() in GOOD
+                found.append(Example(replace(item, label=""), item.label, not is_good, None))
+    return found
+
+
+def defects(source: Any) -> list[Item]:
+    """All the images, or in MVTec's layout the defective ones."""
+    if products := [product for part in _parts(source, None) for product in _products(part)]:
+        return [each.item for product in products for each in product.test if each.defective]
+    return unlabelled(source)
+
+
+def _parts(source: Any, labels: Any) -> list[Any]:
+    """Paths are opened one by one, unless each has a label of its own."""
+    are_paths = isinstance(source, list | tuple) and source and all(map(is_path, source))
+    return list(source) if are_paths and (labels is None or is_path(labels)) else [source]
+
+
+def _products(source: Any) -> list[Product]:
+    return find_products(source) if is_path(source) and user_path(source).exists() else []
+
+
+def _under(label: str, items: list[Item]) -> list[Item]:
+    return [replace(item, label=label) for item in items]
