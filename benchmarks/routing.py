@@ -1,6 +1,6 @@
 """How much faster InstAParam trains on the auto engine, with a third of the blocks picked.
 
-    python benchmarks/routing.py [--method instaparam-single] [--width 64] [--threads 1]
+    python benchmarks/routing.py [--method instaparam] [--width 64] [--threads 1]
 
 It times whole updates of a second task on batches of ten 32×32 images: controller, both
 rewards, Fisher information, penalty and step. Every image gets its own random third, which is
@@ -54,9 +54,7 @@ def batch(task, index):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--method", default="instaparam", choices=["instaparam", "instaparam-single"]
-    )
+    parser.add_argument("--method", default="instaparam-guided")
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--norm", help="instead of the method's own")
     parser.add_argument("--threads", type=int, default=1)

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from everlearn.learner.sgd import ReplayLearner as ReplayLearner
     from everlearn.learner.sgd import SgdLearner as SgdLearner
     from everlearn.methods.registry import build_learner as build_learner
+    from everlearn.methods.registry import get_method as get_method
     from everlearn.methods.registry import register as register
     from everlearn.nn.encoders.custom import register_backbone as register_backbone
+    from everlearn.nn.teacher import MeanTeacher as MeanTeacher
     from everlearn.reports.report import report as report
     from everlearn.streams.stream import Stream as Stream
     from everlearn.sweeps.driver import sweep as sweep
@@ -33,12 +35,14 @@ _HOMES = {
     "InputError": "core.errors",
     "Layout": "core.layout",
     "Learner": "learner.base",
+    "MeanTeacher": "nn.teacher",
     "RandomStream": "core.seeding",
     "ReplayLearner": "learner.sgd",
     "SgdLearner": "learner.sgd",
     "Stream": "streams.stream",
     "build_learner": "methods.registry",
     "check_method": "testing.contract",
+    "get_method": "methods.registry",
     "load_learner": "experiments.runner",
     "register": "methods.registry",
     "register_backbone": "nn.encoders.custom",

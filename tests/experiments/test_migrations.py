@@ -13,7 +13,7 @@ from small_sweeps import Inline
 import everlearn
 from everlearn import InputError
 from everlearn.experiments.folder import stored_settings
-from everlearn.experiments.migrations import upgrade_settings
+from everlearn.experiments.migrations import upgrade_label, upgrade_settings
 from everlearn.methods import registry
 from everlearn.sweeps import driver
 
@@ -96,3 +96,26 @@ def test_a_users_file_cannot_ask_for_old_defaults(tmp_path):
     (tmp_path / "mine.toml").write_text('format_version = 1\ndata.source = "digits"')
     with pytest.raises(InputError, match="format_version"):
         everlearn.run(tmp_path / "mine.toml")
+
+
+def test_the_instaparam_of_the_earlier_releases_is_named_guided(expected):
+    assert stored_settings(Path("sweep/instaparam-seed0")).spec({}).method.shortcut
+    methods = {row["method"] for row in everlearn.report("sweep")}
+    assert methods == {"er", "der", "instaparam-guided"}
+    assert upgrade_label("InstAParam at 64", "instaparam-guided") == "InstAParam-guided at 64"
+    assert upgrade_label("InstAParam", "instaparam") == "InstAParam"
+
+
+@pytest.mark.parametrize(
+    ("version", "stored", "today"),
+    [
+        (1, "instaparam-single", {"name": "instaparam-single-guided", "information_weight": 0}),
+        (2, "l2p", {"key_start": "wide", "prompt_start": "wide", "head_lr": None}),
+        (2, "dualprompt", {"key_start": "wide"}),
+        (2, "joint", {"epochs": 1, "augment": False}),
+        (3, "instaparam", {"name": "instaparam"}),
+    ],
+)
+def test_a_stored_method_keeps_its_meaning(version, stored, today):
+    settings = upgrade_settings({"method": {"name": stored}}, version, "here")
+    assert {key: settings[f"method.{key}"] for key in today} == today

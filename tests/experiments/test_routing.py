@@ -11,6 +11,7 @@ import everlearn
 from everlearn.core.seeding import generator
 from everlearn.experiments.routing import Usage, overlap_between, overlap_within
 from everlearn.methods.instaparam.learner import RoutedLearner
+from everlearn.reports.summary import print_run
 
 TINY = {
     "data.size": 8,
@@ -21,7 +22,7 @@ TINY = {
 }
 
 
-def run(out, method="instaparam-single", **settings):
+def run(out, method="instaparam-single-guided", **settings):
     settings = TINY | {f"method.{key}": value for key, value in settings.items()}
     options = {"scenario": "task-incremental", "tasks": 2, "quiet": True}
     return everlearn.run("demo", method=method, out=out, settings=settings, **options)
@@ -76,7 +77,7 @@ def test_a_collapse_is_reported_by_the_run_and_its_report(tmp_path, caplog):
     everlearn.report(tmp_path / "run", out=tmp_path / "report.md")
     report = (tmp_path / "report.md").read_text(encoding="utf-8")
     assert "### Routing diagnostics" in report
-    assert "the routing of instaparam-single has collapsed" in report
+    assert "the routing of instaparam-single-guided has collapsed" in report
 
 
 @pytest.mark.parametrize(
@@ -101,3 +102,8 @@ def test_the_controls_are_no_collapse(tmp_path, caplog, routing, paths):
 
 def test_a_method_without_paths_has_no_diagnostics(tmp_path):
     assert run(tmp_path, "finetune")["routing_diagnostics"] is None
+
+
+def test_a_run_on_the_command_line_tells_of_a_collapse_once(tmp_path, caplog, capsys):
+    print_run(run(tmp_path, "instaparam-single", threshold=0, updates=1))
+    assert (caplog.text + capsys.readouterr().out).count("collapsed") == 1

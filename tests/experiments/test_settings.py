@@ -7,7 +7,7 @@ from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import Spec
 from everlearn.experiments.unused import unsuited_settings, unused_settings
 
-ROUTED = {"method.name": "instaparam"}
+ROUTED = {"method.name": "instaparam-guided"}
 
 
 def test_later_wins_defaults_preset_file_command_line(tmp_path):

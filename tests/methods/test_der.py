@@ -43,8 +43,17 @@ def test_a_class_added_later_is_held_at_the_lowest_stored_logit():
 
 def test_a_full_width_network_with_two_classes_stays_stable():
     learner = tiny("der", tasks=(2,), model={"width": 64}, replay_size=10)
-    for seed in range(4):
+    for seed in range(6):
         assert learner.observe(noise([0, 1] * 5, 0, seed))["distill"] < 3
+
+
+@pytest.mark.parametrize(
+    ("width", "classes", "alpha"), [(16, 4, 3), (64, 2, 0.78125), (64, 20, 1.5625), (64, 100, 3)]
+)
+def test_the_default_weight_is_3_unless_the_head_has_few_outputs_for_its_width(
+    width, classes, alpha
+):
+    assert tiny("der", tasks=(classes,), model={"width": width}).alpha() == alpha
 
 
 def test_pretraining_records_logits_when_it_ends():

@@ -14,7 +14,8 @@ SETTINGS = {"lr": 0.03, "updates": 1, "augment": False, "replay_size": 12}
     ],
 )
 def test_it_reduces_to_its_parts(other, settings):
-    learners = tiny("derpp", **settings, **SETTINGS), tiny(other, **SETTINGS)
+    alpha = {"distill_weight": 1} if other == "der" else {}
+    learners = tiny("derpp", **settings, **SETTINGS), tiny(other, **alpha, **SETTINGS)
     for learner in learners:
         logits = torch.arange(24.0).view(6, 4).sin() if learner.memory.keeps_logits else None
         learner.memory.add(noise([0, 1] * 3), logits)

@@ -24,6 +24,18 @@ def test_a_step_descends_the_sum_of_two_means_from_separate_passes():
     torch.testing.assert_close(weights(learner.net), weights(net), atol=1e-3, rtol=0)
 
 
+def test_as_one_batch_a_step_descends_one_mean_from_one_pass():
+    learner = tiny("er", "task-free", updates=1, augment=False, lr=0.1, one_batch=True)
+    old, new = noise([0, 1, 0]), noise([2, 3, 2, 3, 2])
+    learner.observe(old)
+    net = copy.deepcopy(learner.net)
+    logits = net(torch.cat([new.images, old.images]))
+    F.cross_entropy(logits, torch.cat([new.labels, old.labels])).backward()
+    torch.optim.SGD(net.parameters(), 0.1).step()
+    learner.observe(new)
+    torch.testing.assert_close(weights(learner.net), weights(net), atol=1e-3, rtol=0)
+
+
 def test_a_batch_is_stored_once_unaugmented_and_after_its_updates():
     learner = tiny("er", "task-free", updates=3)
     draws = spy(learner.memory, "sample")

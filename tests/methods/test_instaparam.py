@@ -1,4 +1,4 @@
-"""Both variants of InstAParam: the meta-graph, the two stages and the switches."""
+"""The variants of InstAParam: the meta-graph, the two stages and the switches."""
 
 import copy
 import math
@@ -17,7 +17,9 @@ from everlearn.methods.registry import build_learner
 from everlearn.optim.gradients import gradients, trainable
 from everlearn.testing.easy_stream import easy_images, task_labels
 
-both = pytest.mark.parametrize("name", ["instaparam", "instaparam-single"])
+GUIDED, GUIDED_SINGLE = "instaparam-guided", "instaparam-single-guided"
+every = pytest.mark.parametrize("name", [GUIDED, GUIDED_SINGLE, "instaparam", "instaparam-single"])
+guided = pytest.mark.parametrize("name", [GUIDED, GUIDED_SINGLE])
 engines = pytest.mark.parametrize("engine", ["auto", "plain"])
 
 
@@ -73,15 +75,16 @@ def first_options(images, options, picked=1):
 @pytest.mark.parametrize(
     ("name", "method", "millions", "controller"),
     [
-        ("instaparam", {"shortcut": False}, 43.2, 77_240),
-        ("instaparam", {"shortcut": True}, 43.4, 77_240),
+        ("instaparam", {}, 43.2, 77_240),
+        (GUIDED, {"shortcut": True}, 43.4, 77_240),
         (
             "instaparam",
-            {"shortcut": False, "kernels": "3,5,3,5,3", "groups": "1,1,2,2,8"},
+            {"kernels": "3,5,3,5,3", "groups": "1,1,2,2,8"},
             76.7,
             77_240,
         ),
-        ("instaparam-single", {}, 15.163978, 76_720),
+        ("instaparam-single", {}, 15.140938, 76_720),
+        (GUIDED_SINGLE, {}, 15.163978, 76_720),
     ],
 )
 def test_parameter_counts_are_the_papers(name, method, millions, controller):
@@ -103,7 +106,7 @@ def test_crops_share_their_norms_unless_those_keep_running_statistics():
     assert {name.split(".")[4] for name in names if "_norms." in name} == {"1"}
 
 
-@both
+@guided
 def test_standardised_features_have_no_scale_for_the_path_to_change(name):
     def moments(**method):
         features = small(name, **method).inspect(batch().images, 0)["embedding"]
@@ -123,7 +126,7 @@ def test_an_empty_layer_takes_its_third_option_or_is_skipped():
 
 @pytest.mark.parametrize("shortcut", [False, True])
 def test_a_layer_sums_its_picked_blocks(shortcut):
-    layer = small("instaparam", shortcut=shortcut).graph.layers[1]
+    layer = small(GUIDED, shortcut=shortcut).graph.layers[1]
     x = torch.randn(2, 4, 5, 5, generator=generator(0))
     picks = torch.tensor([[1, 0, 0, 1, 0], [0, 0, 0, 0, 0]]).bool()
     total = layer(x, picks, sparse=True)
@@ -144,8 +147,8 @@ def test_superkernel_options_each_add_the_shortcut():
 @pytest.mark.parametrize(
     ("name", "method"),
     [
-        ("instaparam", {"shortcut": False}),
-        ("instaparam", {"shortcut": True, "kernels": (5, 1), "groups": (2, 1)}),
+        ("instaparam", {}),
+        (GUIDED, {"shortcut": True, "kernels": (5, 1), "groups": (2, 1)}),
         ("instaparam-single", {}),
     ],
 )
@@ -163,7 +166,7 @@ def test_sparse_and_dense_routing_agree(name, method, share, norm):
     torch.testing.assert_close(*results, rtol=1e-8, atol=1e-9)
 
 
-@both
+@every
 @pytest.mark.parametrize("norm", ["gn", "bn"])
 def test_both_engines_train_alike_and_count_the_same_flops(name, norm):
     start, results = second_task(small(name, model={"norm": norm}, lr=1e-3)), []
@@ -177,7 +180,7 @@ def test_both_engines_train_alike_and_count_the_same_flops(name, norm):
 
 
 def test_flops_are_those_of_the_picked_blocks():
-    layer, x = small("instaparam", shortcut=False).graph.layers[0], torch.zeros(3, 4, 8, 8)
+    layer, x = small("instaparam").graph.layers[0], torch.zeros(3, 4, 8, 8)
     picks = torch.tensor([[1, 1, 0, 0, 0], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0]]).bool()
     with counting() as tally:
         layer(x, picks, sparse=False)
@@ -228,7 +231,9 @@ def test_a_superkernel_changes_only_inside_the_largest_picked_crop(engine, optio
 def test_the_penalty_holds_picked_blocks_near_their_anchors(penalty):
     def drift(**method):
         learner = second_task(
-            small(routing="random", random_share=1, lr=1e-6, initial_gain=0.1, **method)
+            small(
+                GUIDED_SINGLE, routing="random", random_share=1, lr=1e-6, initial_gain=0.1, **method
+            )
         )
         before = torch.nn.utils.parameters_to_vector(learner.graph.body())
         for _ in range(5):
@@ -272,7 +277,7 @@ def test_pretraining_touches_only_the_meta_graph_unless_switched_off(pretrain):
 
 
 def test_a_finished_task_keeps_its_own_controller():
-    learner, images = second_task(small(score_spread=0)), batch().images
+    learner, images = second_task(small()), batch().images
     before = learner.inspect(images, 0)["path"]
     assert torch.equal(learner.inspect(images, 1)["path"], before)
     names = changed(learner.router, lambda: learner.observe(batch(1)))
@@ -284,14 +289,14 @@ def test_a_finished_task_keeps_its_own_controller():
 
 
 def test_each_task_has_offsets_of_its_own_which_training_leaves_alone():
-    learner = small()
+    learner = small(GUIDED_SINGLE)
     first = learner.router.controller.spread.offset.clone()
     second_task(learner)
     assert torch.equal(learner.router.copies[0].spread.offset, first)
     assert (learner.router.controller.spread.offset != first).all()
 
 
-@both
+@guided
 @pytest.mark.parametrize("kept", [True, False])
 def test_a_finished_task_is_tested_with_its_own_running_statistics(name, kept):
     learner, images = small(name, model={"norm": "bn"}, task_statistics=kept), batch().images
@@ -316,7 +321,7 @@ def test_eq_8_as_printed_counts_the_drawn_paths_of_the_present_task_too():
 
 
 def test_history_counts_each_image_once():
-    learner = small(threshold=0, updates=2)
+    learner = small(threshold=0, updates=2, exploration_counts="tasks")
     learner.observe(batch())
     learner.observe(batch(epoch=1))
     learner.end_task(0)
@@ -334,7 +339,7 @@ def test_the_advantage_is_the_drawn_reward_less_the_greedy_one():
     assert advantages[0].tolist() == pytest.approx([30 * math.log(24 / 28), 0], abs=1e-4)
 
 
-@both
+@every
 def test_the_state_holds_no_training_image(name):
     learner = small(name)
     images = torch.randint(256, (4, 3, 11, 11), dtype=torch.uint8, generator=generator(0))
@@ -369,7 +374,7 @@ def test_a_foreign_image_trains_its_own_head_or_is_dropped(drop):
     assert bool(changed(learner, lambda: learner.observe(mixed[2:]))) != drop
 
 
-@both
+@every
 @pytest.mark.parametrize(
     ("model", "size"),
     [({"width": 3, "norm": "spn"}, 7), ({"stem": "7x7-pool"}, 19), ({"norm": "ln"}, 1)],
@@ -408,3 +413,24 @@ def test_bad_settings_are_refused(arguments, message):
 def test_an_unknown_task_is_refused():
     with pytest.raises(InputError, match="no task 2"):
         small()(batch().images, 2)
+
+
+@pytest.mark.parametrize(("name", "taught"), [("instaparam", False), (GUIDED, True)])
+def test_only_the_guided_controller_learns_from_labels_that_earn_no_reward(name, taught):
+    def controller_after(labels):
+        router = small(name).router
+        router.reinforce(router.propose(batch().images), torch.zeros(4), torch.tensor(labels))
+        return torch.nn.utils.parameters_to_vector(router.controller.parameters())
+
+    assert torch.equal(controller_after([0, 1, 0, 1]), controller_after([0, 0, 1, 1])) != taught
+
+
+@pytest.mark.parametrize("name", ["instaparam", "instaparam-single"])
+def test_the_published_variants_have_none_of_our_additions(name):
+    learner = build_learner(name, "task-incremental", model={"width": 4})
+    learner.grow(Layout((2, 2)))
+    assert not [key for key in learner.state_dict() if "spread" in key or "statistics" in key]
+    assert not learner.graph.statistics()  # group norm, as in the authors' code
+    assert (learner.inspect(batch().images, 0)["embedding"] >= 0).all()  # not standardised
+    with pytest.raises(InputError, match="information_weight"):
+        small(name, information_weight=100)

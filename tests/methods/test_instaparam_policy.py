@@ -8,15 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.methods.instaparam import policy
-from everlearn.methods.instaparam.controller import ScoreSpread
-from everlearn.methods.instaparam.routers import LearnedRouter, Proposal
-from everlearn.methods.instaparam.settings import FullConfig
+from everlearn.methods.instaparam.guided import (
+    GuidedRouter,
+    InstaParamGuided,
+    ScoreSpread,
+    class_information,
+)
+from everlearn.methods.instaparam.routers import Proposal
 from everlearn.nn.norms.image import GroupNorm
 from everlearn.testing.easy_stream import easy_images, task_labels
 
 
 def router(options, **settings):
-    made = LearnedRouter(FullConfig(**settings), options, lambda width: GroupNorm(width, 2), 0)
+    made = GuidedRouter(
+        InstaParamGuided.Config(**settings), options, lambda width: GroupNorm(width, 2), 0
+    )
     made.grow(2)
     return made
 
@@ -101,7 +107,7 @@ def test_exploration_moves_draws_off_the_blocks_of_finished_tasks(exploration):
 )
 def test_class_information(chances, labels, information):
     two_blocks = torch.tensor(chances).float().view(4, 1, 1).expand(4, 2, 1)
-    found = policy.class_information(two_blocks, torch.tensor(labels))
+    found = class_information(two_blocks, torch.tensor(labels))
     assert found.item() == pytest.approx(2 * information, abs=1e-4)
 
 

@@ -26,10 +26,10 @@ def test_each_distance_is_one_norm_over_the_batch():
 def test_the_two_sets_of_a_step(task, new, fresh, old):
     learner, labels = tiny("mose", tasks=(2,) * 10), [2 * task, 2 * task + 1]
     learner.remember(noise([0, 1] * 40, 0))
-    assert [*map(len, learner._sets(noise([0, 1] * 5, 0)))] == [74, 0]
+    assert [*map(len, learner.training_sets(noise([0, 1] * 5, 0)))] == [74, 0]
     learner.end_task(0)
     learner.remember(noise(labels * 20, task))
-    current, balanced = learner._sets(noise(labels * 5, task))
+    current, balanced = learner.training_sets(noise(labels * 5, task))
     assert (current.labels >= 2).tolist() == [True] * new
     assert (balanced.labels >= 2).tolist() == [True] * fresh + [False] * old
 

@@ -256,7 +256,7 @@ def test_task_free_distillation_by_hand(method, expected):
     learner.memory.add(batch_of([0, 2], None))
     learner.memory.record([0], torch.zeros(1, 2))
     logits = 2 * torch.tensor([[2.0, 4, 2], [9, 1, 1]]).log()
-    loss = learner._distillation(logits, learner.memory.read([0, 1]))
+    loss = learner.distillation_loss(logits, learner.memory.read([0, 1]))
     assert loss.item() == pytest.approx(expected, abs=1e-6)
 
 

@@ -91,7 +91,8 @@ def test_l2p_moves_its_prompts_towards_a_blank_patch_if_tokens_are_small(largest
     learner.vit.network.cls_token.zero_()[..., 0] = largest
     blank = learner.vit.network.patch_embed.proj.bias.copy_(torch.arange(learner.width) % 3)
     tokens = scale * learner.pool[3:4] + (1 - scale) * blank
-    expected = prompted(learner.vit, IMAGES[:1], tokens=tokens)[:, 1:6].mean(1)
+    outputs = prompted(learner.vit, IMAGES[:1], tokens=tokens)
+    expected = outputs[:, 1:6].mean(1) if scale == 1 else outputs[:, 0]
     torch.testing.assert_close(learner.read(IMAGES[:1], torch.tensor([[3]])), expected)
 
 
@@ -142,7 +143,7 @@ def test_coda_prompt_adds_orthonormal_components_and_keeps_the_earlier_ones():
 
 
 def test_coda_prompt_goes_on_when_no_direction_is_left():
-    learner = build("coda-prompt", components=40)
+    learner = build("coda-prompt", components=40, lr=0.001)  # so that one step keeps the lengths
     for task in range(3):
         learn(learner, task, batches=1)
     torch.testing.assert_close(learner.keys[2].norm(dim=2), torch.ones(5, 40), atol=0.02, rtol=0)
@@ -179,3 +180,21 @@ def test_a_class_that_only_arrives_alone_gets_one_warning(name, caplog):
     for labels, warnings in [([0, 1], 0), ([1, 1], 0), ([2, 2], 1), ([3, 3], 1)]:
         learner.observe(Batch(IMAGES[:2], torch.tensor(labels)))
         assert caplog.text.count("arrives alone") == warnings
+
+
+@pytest.mark.parametrize("name", ["l2p", "dualprompt"])
+def test_keys_start_as_googles_do_so_that_a_few_steps_turn_them(name):
+    keys = torch.stack(list(build(name).keys))
+    assert 0 <= keys.min() < keys.max() < 0.01
+    assert torch.stack(list(build(name, key_start="wide").keys)).min() < -0.9
+
+
+@pytest.mark.parametrize(("head_lr", "moved"), [(0.1, 0.1), (None, 0.001)])
+def test_l2ps_head_has_a_rate_of_its_own(head_lr, moved):
+    learner = build("l2p", lr=0.001, head_lr=head_lr)
+    before = copy_state(learner)
+    learner.observe(BATCH)
+    now = learner.state_dict()
+    # Adam's first step is as long as its rate.
+    steps = [float((now[key] - before[key]).abs().max()) for key in ("net.head.bias", "pool")]
+    assert steps == pytest.approx([moved, 0.001], rel=0.01)

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from everlearn.experiments.settings_file import load_settings, preset_names
+from everlearn.experiments.unused import unused_settings
+from everlearn.methods.papers import method_departures
 from everlearn.methods.registry import get_method, method_names
 from everlearn.sweeps.plan import plan_sweep
 
@@ -58,10 +60,10 @@ def test_the_appendix_settings_reach_the_methods():
     assert rows("mufan-table1-mini-imagenet")["MuFAN"].spec.model.encoder == "ssdlite"
 
 
-def test_laptop_compares_30_methods_on_three_seeds():
+def test_laptop_compares_31_methods_on_three_seeds():
     runs = plan_sweep("laptop", {}).first_runs
     own = sorted({run.label for run in runs} & set(method_names()))
-    assert len(own) == 30
+    assert len(own) == 31
     assert sorted((run.label, run.spec.run.seed) for run in runs) == [
         (name, seed) for name in own for seed in range(3)
     ]
@@ -83,12 +85,11 @@ def test_a_laptop_row_stands_beside_the_papers_row():
 @pytest.mark.parametrize(
     ("preset", "row", "words", "remedy"),
     [
-        ("mufan-table1-cifar100", "MuFAN", "the paper says 64", {"method.replay_size": 64}),
+        ("mufan-table1-cifar100", "MuFAN", "batch norms", {"model.train_encoder": "statistics"}),
         ("mufan-table1-cifar100", "DualNet", "look-ahead is 0.3", {"method.lookahead": 0.5}),
-        ("mufan-table1-core50", "ER-Ring", "count for CORe50", {"model.stem": "7x7-pool"}),
+        ("mufan-table1-core50", "MIR", "stem is taken", {"model.stem": "3x3-pool"}),
         ("mufan-table1-mini-imagenet", "GEM", "split_lists", {"data.split_lists": "lists"}),
         ("mufan-table2-cifar100", "DER++", "trade-off", {"method.distill_weight": 1}),
-        ("instaparam-table1-cifar10", "EWC", "max-pool", {"model.stem": "3x3"}),
         ("instaparam-table3-cifar10", "InstAParam", "exchanged", {"method.drop_foreign": True}),
     ],
 )
@@ -100,9 +101,7 @@ def test_a_presets_own_departure_is_listed_until_it_is_undone(preset, row, words
 def test_a_departure_is_listed_only_where_it_applies():
     copied = rows("mufan-table1-core50", {"data.source": "my/core50"})
     assert [row for row, run in copied.items() if "no settings" in str(run.departures)] == ["GEM"]
-    small = rows("laptop-cifar10")
-    assert "max-pool" in str(small["EWC"].departures)
-    assert "max-pool" not in str(small["InstAParam"].departures + small["HAT"].departures)
+    assert "model.stem=3x3-pool (paper's preset: 3x3)" in rows("laptop-cifar10")["EWC"].departures
     assert rows("laptop")["mufan"].departures == []  # it follows no table
 
 
@@ -140,12 +139,40 @@ def test_the_leaderboards_hold_every_class_incremental_method_on_equal_terms():
         assert getattr(default, "lr", None) in [getattr(spec.method, "lr", None) for spec in tried]
 
 
-def test_every_row_on_all_of_cifar10_has_the_papers_figure():
-    figures = {label: run.published["acc"][0] for label, run in rows("full-cifar10").items()}
+def test_on_all_of_cifar10_only_the_papers_methods_have_its_figures():
+    runs = rows("full-cifar10").values()
+    figures = {run.label: run.published["acc"][0] for run in runs if run.published}
     assert figures == {
         "InstAParam": 83.8,
         "InstAParam-single": 82.9,
         "Independent": 81.5,
-        "EWC": 73.0,
-        "InstAParam at width 64": 83.8,
+        "EWC": 73,
     }
+
+
+@pytest.mark.parametrize("name", [name for name in TABLES if name.startswith("instaparam-")])
+def test_instaparams_tables_give_every_resnet_one_stem(name):
+    assert {run.spec.model.stem for row, run in rows(name).items() if row != "HAT"} == {"3x3"}
+
+
+def test_the_rates_of_instaparams_authors_are_no_departure():
+    theirs = {"method.lr": 0.001, "method.updates": 10, "sweep.only": "InstAParam"}
+    run = rows("instaparam-table1-cifar10", theirs)["InstAParam"]
+    listed = run.departures + method_departures(run.spec.identity())
+    assert not [line for line in listed if "=" in line]
+
+
+@pytest.mark.parametrize("name", [name for name in TABLES if name.startswith("mufan-")])
+def test_mufans_tables_keep_one_class_order_and_set_nothing_in_vain(name):
+    for run in rows(name).values():
+        assert run.spec.scenario.class_order == "natural"
+        assert not [line for line in unused_settings(run.spec, 10**6) if "stem" in line]
+
+
+def test_the_class_incremental_preset_has_the_surveys_protocol():
+    runs = rows("class-incremental-cifar100")
+    assert list(runs) == ["er", "er-ace", "derpp", "scr", "mose"]
+    assert {run.spec.method_within_budget(20).memory_size for run in runs.values()} == {2000}
+    er = runs["er"].spec
+    assert (er.scenario.tasks, er.model.width, er.model.stem) == (20, 20, "3x3")
+    assert (er.method.lr, er.method.updates, er.method.one_batch) == (0.06, 3, True)

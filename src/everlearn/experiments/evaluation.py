@@ -10,6 +10,7 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.experiments.metrics import Scores
 from everlearn.learner.base import Learner
+from everlearn.nn.network import evaluating
 from everlearn.streams.tasks import Tasks
 
 _PIXELS_AT_ONCE = 100 * 32 * 32
@@ -78,7 +79,8 @@ class Evaluator:
         """What the learner's `inspect` gives for one class's evaluation images."""
         task = self.tasks.layout.task_of_class()[label] if self.learner.multi_head else None
         rows = self.tasks.test.rows_of_class(label)[:limit]
-        parts = [self.learner.inspect(images, task) for images, _ in self.batches(rows)]
+        with evaluating(self.learner):
+            parts = [self.learner.inspect(images, task) for images, _ in self.batches(rows)]
         names = parts[0] if parts else ()
         return {name: torch.cat([part[name] for part in parts]).float().cpu() for name in names}
 
@@ -94,7 +96,8 @@ class Evaluator:
     @torch.no_grad()
     def logits(self, images: Tensor, task: int | None) -> Tensor:
         """Minus infinity is a masked class; any other value that is not finite is divergence."""
-        logits = self.learner(images, task if self.learner.multi_head else None).cpu()
+        with evaluating(self.learner):
+            logits = self.learner(images, task if self.learner.multi_head else None).cpu()
         if (logits.isnan() | logits.isposinf()).any():
             raise FloatingPointError("the outputs are")
         return logits

@@ -14,7 +14,7 @@ from everlearn.core.versions import require_version
 SETTINGS_VERSION = 3
 """Of stored settings. Versions 1 and 2 are those of the two releases numbered 0.1.0."""
 
-RENAMED_IN_3: dict[str, str] = {}
+RENAMED_IN_3 = {"instaparam": "instaparam-guided", "instaparam-single": "instaparam-single-guided"}
 """Each method's name until version 2, and its name since."""
 
 _SGD = {"optimizer": "sgd", "momentum": 0.0, "weight_decay": 0.0}
@@ -70,7 +70,12 @@ _ADDED_TO_METHODS: dict[int, dict[str, dict[str, Any]]] = {
         "rpsnet": _ADAM,
         "slda": {"views": ["summary"]},
     },
-    3: {},
+    3: {
+        "dualprompt": {"key_start": "wide"},
+        "er": {"one_batch": False},
+        "joint": {"epochs": 1, "augment": False},
+        "l2p": {"key_start": "wide", "prompt_start": "wide", "head_lr": None},
+    },
 }
 
 
@@ -123,6 +128,6 @@ def upgrade_index(index: Mapping[str, Any]) -> dict[str, Any]:
 def upgrade_label(label: str, method: str) -> str:
     """A sweep's label for a run of `method`, which may begin with that method's former name."""
     name, space, rest = label.partition(" ")
-    if RENAMED_IN_3.get(name) == method:
-        return method + space + rest
+    if RENAMED_IN_3.get(name.lower()) == method:
+        return name + method.removeprefix(name.lower()) + space + rest
     return label

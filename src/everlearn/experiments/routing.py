@@ -9,6 +9,7 @@ from torch import Tensor
 
 from everlearn.core.seeding import generator
 from everlearn.experiments.evaluation import Evaluator
+from everlearn.nn.network import evaluating
 
 SHUFFLES = 3
 _ENOUGH_PATHS, _IMAGES_PER_PATH = 20, 10
@@ -55,9 +56,17 @@ def overlap_between(groups: list[Usage]) -> float | None:
 @torch.no_grad()
 def diagnose_routing(evaluator: Evaluator, seed: int, first_task: int = 0) -> dict[str, Any] | None:
     """The `routing_diagnostics` of results.json. None for a learner without paths."""
-    learner, tasks = evaluator.learner, evaluator.tasks
+    learner = evaluator.learner
     if not isinstance(learner, Routed):
         return None
+    with evaluating(evaluator.learner):
+        return _diagnose(learner, evaluator, seed, first_task)
+
+
+def _diagnose(
+    learner: Routed, evaluator: Evaluator, seed: int, first_task: int
+) -> dict[str, Any] | None:
+    tasks = evaluator.tasks
     records, usages = [], []
     for task, rows in enumerate(tasks.test.rows_of_task):
         if task < first_task or not len(rows):
@@ -125,10 +134,12 @@ def collapse_warnings(diagnostics: dict[str, Any] | None, method: dict[str, Any]
 
 
 def _advice(method: dict[str, Any]) -> str:
-    if "score_spread" not in method:  # a user's own method, with other settings
+    if "controller_lr" not in method:  # a user's own method, with other settings
         return ""
     if method.get("routing") == "random":
         return " Try method.random_share nearer to 0.5."
+    if "score_spread" not in method:
+        return " Try a lower method.controller_lr, or method.threshold nearer to 0.5."
     if not method["score_spread"]:
         return " Try method.score_spread=4, or a lower method.controller_lr."
     return (

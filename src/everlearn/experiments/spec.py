@@ -96,6 +96,11 @@ class Spec:
         code = code_digest(learner, parts["model"].backbone)
         return cls(learner=learner, code=code, **parts)
 
+    @property
+    def epochs(self) -> int:
+        """Passes over each task."""
+        return self.scenario.epochs * self.learner.passes(self.method)
+
     def setup(self, image_size: int) -> Setup:
         return Setup(self.scenario.reveals, self.model, image_size, self.data.flip, self.run.seed)
 

@@ -73,7 +73,8 @@ class Training:
         self.folder, self.spec, self.tasks = folder, folder.spec, tasks
         self.fingerprint, self.device, self.quiet = fingerprint, device, quiet
         shuffle_tasks = self.spec.learner.shuffles_tasks
-        self.schedule = Schedule(tasks, self.spec.scenario, self.spec.run.seed, shuffle_tasks)
+        scenario = self.spec.scenario.model_copy(update={"epochs": self.spec.epochs})
+        self.schedule = Schedule(tasks, scenario, self.spec.run.seed, shuffle_tasks)
         learner, self.position = self._start_or_resume()
         self.learner = learner.to(device)
         self.learner.class_names = tasks.class_names

@@ -86,7 +86,7 @@ def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
         reasons["scenario.imbalance_order"] = "without scenario.imbalance"
     if not scenario.pretrain_epochs:
         reasons["scenario.pretrain_batch_size"] = "without scenario.pretrain_epochs"
-    if (spec.run.evaluate_every or 0) > train_images * scenario.epochs:
+    if (spec.run.evaluate_every or 0) > train_images * spec.epochs:
         reasons["run.evaluate_every"] = "on a stream that is shorter"
     if model.encoder:
         reasons["model.stem"] = "behind an encoder"
@@ -110,7 +110,7 @@ def _reasons(spec: Spec, train_images: int) -> dict[str, str]:
             reasons["method.classes_per_task"] = "where tasks are told"
     if spec.budget.images is not None:
         reasons["method.memory_size"] = reasons["method.memory_per_task"] = "beside budget.images"
-    if "routing" in method and "score_spread" in method:
+    if "routing" in method and "random_share" in method:
         reasons |= _routing_reasons(method)
     return reasons
 
@@ -119,6 +119,6 @@ def _routing_reasons(method: dict[str, Any]) -> dict[str, str]:
     if method["routing"] != "controller":
         return {f"method.{key}": "under random routing" for key in _CONTROLLER_SETTINGS}
     reasons = {"method.random_share": "while the controller picks the paths"}
-    if not method["score_spread"]:
+    if method.get("score_spread") == 0:
         reasons["method.score_offset"] = "while method.score_spread is 0"
     return reasons

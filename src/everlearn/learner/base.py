@@ -130,6 +130,11 @@ class Learner(nn.Module):
         return self.task_of_class < task
 
     @classmethod
+    def passes(cls, config: Any) -> int:
+        """How often it asks to see the stream. Only an offline bound may ask for more than once."""
+        return 1
+
+    @classmethod
     def fit_budget(cls, config: Any, images: int, scenario: Scenario, tasks: int) -> Any:
         """The settings under which at most `images` images are stored, in a stream of `tasks`.
 

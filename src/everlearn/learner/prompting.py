@@ -1,7 +1,7 @@
 """The base of methods that learn prompts for a frozen vision transformer, and store no images."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,8 @@ from everlearn.nn.config import ModelConfig
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
 from everlearn.optim.gradients import clipped, detached, gradients, total, trainable
 from everlearn.optim.optimizer import OptimizerName
+
+Start = Literal["small", "wide"]
 
 
 class PromptLearner(SgdLearner):
@@ -65,10 +67,11 @@ class PromptLearner(SgdLearner):
         """The class token without prompts, at unit length."""
         return F.normalize(prompted(self.vit, images)[:, 0].float())
 
-    def uniform(self, purpose: str, *shape: int) -> nn.Parameter:
-        """New weights between -1 and 1."""
+    def uniform(self, purpose: str, *shape: int, start: Start = "wide") -> nn.Parameter:
+        """New weights, in [-1, 1) if `start` is wide and in [0, 0.01) if it is small."""
         draws = torch.rand(shape, generator=generator(self.setup.seed, "prompts", purpose))
-        return nn.Parameter((2 * draws - 1).to(self.net.head.weight))
+        weights = 2 * draws - 1 if start == "wide" else 0.01 * draws
+        return nn.Parameter(weights.to(self.net.head.weight))
 
     def masked_loss(self, features: Tensor, batch: Batch, whole_task: bool = True) -> Tensor:
         """Cross-entropy among the batch's classes and, where tasks are told, its task's.
@@ -82,10 +85,16 @@ class PromptLearner(SgdLearner):
         self._warn_if_alone(mask)
         return self.cross_entropy(self.net.head(features).masked_fill(~mask, -torch.inf), batch)
 
-    def clipped_step(self, losses: Losses, max_norm: float = 1.0) -> Losses:
-        """`step`, with the gradient shortened to `max_norm`."""
-        weights = trainable(self)
-        self.optimizer.step(weights, clipped(gradients(total(losses), weights), max_norm))
+    def clipped_step(
+        self, losses: Losses, max_norm: float = 1.0, head_lr: float | None = None
+    ) -> Losses:
+        """`step`, with the gradient shortened to `max_norm`. The head may have its own rate."""
+        weights, head = trainable(self), set(self.net.head.parameters())
+        grads = clipped(gradients(total(losses), weights), max_norm)
+        for in_head, rate in ((True, head_lr or self.config.lr), (False, self.config.lr)):
+            places = [place for place, weight in enumerate(weights) if (weight in head) == in_head]
+            self.optimizer.lr = rate
+            self.optimizer.step([weights[at] for at in places], [grads[at] for at in places])
         return detached(losses)
 
     def _warn_if_alone(self, mask: Tensor) -> None:

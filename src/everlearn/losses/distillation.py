@@ -8,6 +8,10 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from everlearn.core.settings import Settings
+from everlearn.memory.slots import Replay
+
+# A mean over fewer outputs, as in a head that has only begun to grow, is too steep for SGD.
+FEWEST_OUTPUTS = 10
 
 
 class DistillationConfig(Settings):
@@ -27,6 +31,18 @@ def divergence(student: Tensor, teacher: Tensor, among: Tensor, temperature: flo
     """The divergence, averaged over images only."""
     per_image = _divergences(student, teacher, among, temperature)
     return per_image.sum() / among.any(1).sum().clamp(min=1)
+
+
+def logit_error(logits: Tensor, past: Replay) -> Tensor:
+    """The squared distance from the stored logits, averaged over images and classes.
+
+    A class added since an image was stored is held at that image's lowest logit. Left free, it
+    would rise above the old classes, since nothing else speaks against it.
+    """
+    lowest = past.logits.masked_fill(~past.recorded, torch.inf).amin(1, keepdim=True)
+    errors = logits - past.logits.where(past.recorded, lowest)
+    errors = errors.where(past.recorded.any(1, keepdim=True), 0)
+    return errors.square().sum() / max(len(past), 1) / max(logits.shape[1], FEWEST_OUTPUTS)
 
 
 def _divergences(student: Tensor, teacher: Tensor, among: Tensor, temperature: float) -> Tensor:

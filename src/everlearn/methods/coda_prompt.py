@@ -21,7 +21,7 @@ class CodaPrompt(PromptLearner):
     """A block's prefix is a sum of components, each weighted by how well it matches the image."""
 
     class Config(PromptLearner.Config):
-        lr: Rate = 0.001
+        lr: Rate = 0.01
         prompt_blocks: PositiveInt = 5
         """The first blocks, which take a prefix."""
         prompt_length: int = Field(4, ge=1, le=1000)

@@ -1,19 +1,18 @@
 """Buzzega et al., "Dark experience for general continual learning", 2020."""
 
-import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
 from everlearn.learner.sgd import MemorySize, Rate, ReplayLearner
+from everlearn.losses.distillation import FEWEST_OUTPUTS, logit_error
 from everlearn.memory.reservoir import Reservoir
-from everlearn.memory.slots import Replay
 from everlearn.methods.registry import register
 from everlearn.nn.network import Images
 
-# A mean over fewer outputs, as in a head that has only begun to grow, is too steep for SGD.
-FEWEST_OUTPUTS = 10
+_ALPHA = 3.0
+_STEEPEST = 40  # of α × features / outputs. SGD at the default rate is stable at 50, and not at 150
 
 
 @register("der")
@@ -26,8 +25,8 @@ class Der(ReplayLearner):
         replay_size: NonNegativeInt = 64
         memory_size: MemorySize = 1000
         """Images kept in all, in a reservoir."""
-        distill_weight: NonNegativeFloat = 1.0
-        """Weight of the squared error between present and stored logits (α)."""
+        distill_weight: NonNegativeFloat | None = None
+        """Weight α of the error from the stored logits. Unset: 3, or less to keep SGD stable."""
 
     def build_memory(self) -> Reservoir:
         return self.reservoir(self.config.memory_size, keeps_logits=True)
@@ -45,21 +44,16 @@ class Der(ReplayLearner):
         """The stream's logits and the losses on memory, from one pass."""
         past = self.memory.sample(self.config.replay_size)
         logits, past_logits = self.net.forward_groups(stream, *self.views(past))
-        return logits, {"distill": self.config.distill_weight * logit_error(past_logits, past)}
+        return logits, {"distill": self.alpha() * logit_error(past_logits, past)}
+
+    def alpha(self) -> float:
+        """The error's curvature grows with the features, and falls with the outputs it averages."""
+        if self.config.distill_weight is not None:
+            return self.config.distill_weight
+        outputs = max(self.layout.classes, FEWEST_OUTPUTS)
+        return min(_ALPHA, _STEEPEST * outputs / self.net.head.features)
 
     def end_task(self, task: int) -> None:
         recorded = self.memory.recorded_classes.tolist()
         pretrained = [slot for slot in self.memory.filled() if not recorded[slot]]
         self.record_targets(pretrained, self.layout.classes)
-
-
-def logit_error(logits: Tensor, past: Replay) -> Tensor:
-    """The squared distance from the stored logits, averaged over images and classes.
-
-    A class added since an image was stored is held at that image's lowest logit. Left free, it
-    would rise above the old classes, since nothing else speaks against it.
-    """
-    lowest = past.logits.masked_fill(~past.recorded, torch.inf).amin(1, keepdim=True)
-    errors = logits - past.logits.where(past.recorded, lowest)
-    errors = errors.where(past.recorded.any(1, keepdim=True), 0)
-    return errors.square().sum() / max(len(past), 1) / max(logits.shape[1], FEWEST_OUTPUTS)

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from everlearn.learner.base import Losses
 from everlearn.learner.sgd import Rate
-from everlearn.methods.der import Der, logit_error
+from everlearn.losses.distillation import logit_error
+from everlearn.methods.der import Der
 from everlearn.methods.registry import register
 from everlearn.nn.network import Images
 
@@ -27,6 +28,6 @@ class DerPlusPlus(Der):
         soft, hard = self.memory.sample(config.replay_size), self.memory.sample(config.replay_size)
         logits, soft_logits, hard_logits = self.net.forward_groups(stream, *self.views(soft, hard))
         return logits, {
-            "distill": config.distill_weight * logit_error(soft_logits, soft),
+            "distill": self.alpha() * logit_error(soft_logits, soft),
             "replay": config.replay_weight * self.cross_entropy(hard_logits, hard),
         }

@@ -9,7 +9,7 @@ from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
 from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.prompting import PromptLearner
+from everlearn.learner.prompting import PromptLearner, Start
 from everlearn.learner.sgd import Rate
 from everlearn.methods.registry import register
 from everlearn.nn.backbones.prompts import prompted
@@ -20,7 +20,7 @@ class DualPrompt(PromptLearner):
     """A shared prefix in the first blocks, then the prefix of the task whose key is nearest."""
 
     class Config(PromptLearner.Config):
-        lr: Rate = 0.0028125
+        lr: Rate = 0.01
         shared_blocks: NonNegativeInt = 2
         """The first blocks, which take the shared prefix."""
         shared_length: int = Field(5, ge=0, le=1000)
@@ -33,6 +33,8 @@ class DualPrompt(PromptLearner):
         """Weight of the loss that pulls an expert's key towards its images' queries."""
         pool_size: int = Field(10, ge=1, le=1000)
         """Experts in a task-free stream. Elsewhere each task has one."""
+        key_start: Start = "small"
+        """Keys start in [0, 0.01) as the authors' do, or `wide` in [-1, 1) as in the ports."""
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup, config.shared_blocks + config.expert_blocks)
@@ -49,7 +51,7 @@ class DualPrompt(PromptLearner):
         shape = (self.config.expert_blocks, 2, self.config.expert_length, self.width)
         for index in range(len(self.experts), max(layout.tasks, self.started.value)):
             self.experts.append(self.uniform(f"expert {index}", *shape))
-            self.keys.append(self.uniform(f"key {index}", self.width))
+            self.keys.append(self.uniform(f"key {index}", self.width, start=self.config.key_start))
 
     def observe(self, batch: Batch) -> Losses:
         if batch.task is not None and batch.task >= self.started.value:

@@ -1,5 +1,6 @@
 """Chaudhry et al., "On tiny episodic memories in continual learning", 2019."""
 
+import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -10,9 +11,8 @@ from everlearn.memory.slots import Slots
 from everlearn.methods.registry import register
 
 
-@register("er")
-class Er(ReplayLearner):
-    """Experience replay from a uniform sample of the whole stream."""
+class ReservoirReplay(ReplayLearner):
+    """Learns each batch beside images from a reservoir, and then offers it to the reservoir."""
 
     class Config(ReplayLearner.Config):
         updates: PositiveInt = 2
@@ -43,3 +43,22 @@ class Er(ReplayLearner):
 
     def stream_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.cross_entropy(logits, batch)
+
+
+@register("er")
+class Er(ReservoirReplay):
+    """Experience replay from a uniform sample of the whole stream."""
+
+    class Config(ReservoirReplay.Config):
+        one_batch: bool = False
+        """Join stream and replayed images: all augmented, with one mean and one set of norms."""
+
+    def rehearse(self, batch: Batch) -> Losses:
+        if not self.config.one_batch:
+            return super().rehearse(batch)
+        for _ in self.updates(batch):
+            past = self.memory.sample(self.config.replay_size)
+            images = self.augment(torch.cat([batch.images, past.images]))
+            joined = Batch(images, torch.cat([batch.labels, past.labels]))
+            losses = self.step({"joined": self.cross_entropy(self.net(images), joined)})
+        return losses

@@ -12,17 +12,17 @@ from everlearn.core.layout import Layout
 from everlearn.core.state import pad_to
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import Rate
-from everlearn.methods.er import Er
+from everlearn.methods.er import ReservoirReplay
 from everlearn.methods.registry import register
 from everlearn.nn.head import CosineHead
 from everlearn.nn.network import Network
 
 
 @register("er-ace")
-class ErAce(Er):
+class ErAce(ReservoirReplay):
     """Experience replay in which new images do not push down the old classes."""
 
-    class Config(Er.Config):
+    class Config(ReservoirReplay.Config):
         lr: Rate = 0.03
         updates: PositiveInt = 2
         augment: bool = True

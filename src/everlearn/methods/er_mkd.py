@@ -10,7 +10,7 @@ from everlearn.core.layout import Layout
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import Rate
 from everlearn.losses.distillation import divergence
-from everlearn.methods.er import Er
+from everlearn.methods.er import ReservoirReplay
 from everlearn.methods.registry import register
 from everlearn.nn.network import evaluating
 from everlearn.nn.strong_augment import StrongAugment
@@ -20,10 +20,10 @@ from everlearn.optim.optimizer import OptimizerName
 
 
 @register("er-mkd")
-class ErMkd(Er):
+class ErMkd(ReservoirReplay):
     """Experience replay on distorted images, taught by a moving average of the network."""
 
-    class Config(Er.Config):
+    class Config(ReservoirReplay.Config):
         lr: Rate = 5e-4
         optimizer: OptimizerName = "adam"
         updates: PositiveInt = 1

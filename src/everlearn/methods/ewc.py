@@ -36,7 +36,7 @@ class Ewc(SgdLearner):
     def observe(self, batch: Batch) -> Losses:
         weights = trainable(self.net)
         if self.config.ewc_weight:
-            self._record_fisher(batch[: self.config.fisher_images])
+            self.record_fisher(batch[: self.config.fisher_images])
         stream = self.net.encode(batch.images)
         for _ in self.updates(batch):
             loss = self.cross_entropy(self.net(stream), batch)
@@ -46,7 +46,7 @@ class Ewc(SgdLearner):
     def end_task(self, task: int) -> None:
         self.anchors.consolidate(trainable(self.net))
 
-    def _record_fisher(self, batch: Batch) -> None:
+    def record_fisher(self, batch: Batch) -> None:
         """One image at a time: in a mean, opposite gradients would cancel."""
         weights = trainable(self.net)
         with evaluating(self.net):

@@ -78,7 +78,7 @@ class GDumb(ReplayLearner, CachedWeights):
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         with evaluating(net := self.trained()):
-            return self.within(self._among_stored(net(images)), task)
+            return self.within(self.among_stored(net(images)), task)
 
     def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
         with evaluating(net := self.trained()):
@@ -88,10 +88,10 @@ class GDumb(ReplayLearner, CachedWeights):
         """The network for the present memory. Within a task it is a cache, and is not saved."""
         if self.trained_at.value == self.memory.writes.value:
             return self.net
-        return self.derive("network", self._train_on_memory)
+        return self.derive("network", self.train_on_memory)
 
     @torch.enable_grad()
-    def _train_on_memory(self) -> Network:
+    def train_on_memory(self) -> Network:
         config, stored = self.config, self.memory.read(self.memory.filled())
         net, optimizer = copy.deepcopy(self.initial).train(), Optimizer.from_config(config)
         for weight, trains in zip(net.parameters(), self.trains, strict=True):
@@ -101,12 +101,12 @@ class GDumb(ReplayLearner, CachedWeights):
             batches = torch.randperm(len(stored), generator=draws).split(config.batch_size)
             for index, rows in enumerate(batches):
                 batch = stored[to_device(rows, stored.labels.device)]
-                grads = gradients(self._loss(net, batch, draws), weights)
+                grads = gradients(self.training_loss(net, batch, draws), weights)
                 optimizer.lr = config.lr * schedule(epoch + (index + 0.5) / len(batches))
                 optimizer.step(weights, clipped(grads, _LARGEST_NORM, eps=0))
         return net.requires_grad_(False)
 
-    def _loss(self, net: Network, batch: Batch, draws: torch.Generator) -> Tensor:
+    def training_loss(self, net: Network, batch: Batch, draws: torch.Generator) -> Tensor:
         images, others, share = batch.images, batch, 0.0
         if self.config.augment:
             images = crop_and_flip(images, draws, self.setup.flip)
@@ -114,11 +114,11 @@ class GDumb(ReplayLearner, CachedWeights):
             order = to_device(torch.randperm(len(batch), generator=draws), images.device)
             images, share = cut_and_mix(images, images[order], draws)
             others = batch[order]
-        logits = self._among_stored(net(images))
+        logits = self.among_stored(net(images))
         own, mixed_in = (self.cross_entropy(logits, each) for each in (batch, others))
         return (1 - share) * own + share * mixed_in
 
-    def _among_stored(self, logits: Tensor) -> Tensor:
+    def among_stored(self, logits: Tensor) -> Tensor:
         stored = torch.zeros_like(self.task_of_class, dtype=torch.bool)
         stored.index_fill_(0, self.memory.labels[: len(self.memory)], True)
         return logits.masked_fill(~stored, _NEVER)

@@ -2,13 +2,14 @@
 
 from typing import Literal, Self
 
+import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses, Setup
-from everlearn.learner.prompting import PromptLearner
+from everlearn.learner.prompting import PromptLearner, Start
 from everlearn.learner.sgd import Rate
 from everlearn.methods.registry import register
 from everlearn.nn.backbones.prompts import prompted
@@ -20,6 +21,9 @@ class L2P(PromptLearner):
 
     class Config(PromptLearner.Config):
         lr: Rate = 0.001875
+        """Learning rate of the prompts and keys."""
+        head_lr: Rate | None = 0.01
+        """Learning rate of the head, which is too slow for one pass at theirs. Unset: theirs."""
         pool_size: int = Field(10, ge=1, le=1000)
         """Prompts in the pool."""
         prompts_per_image: int = Field(5, ge=1)
@@ -28,8 +32,12 @@ class L2P(PromptLearner):
         """Tokens in a prompt."""
         key_weight: NonNegativeFloat = 0.1
         """Weight of the loss that pulls the chosen keys towards the image's query."""
-        readout: Literal["prompts", "class-token"] = "prompts"
-        """What the head reads: the mean output of the prompts, or the class token."""
+        key_start: Start = "small"
+        """Keys start in [0, 0.01) as the authors' do, or `wide` in [-1, 1) as in the ports."""
+        prompt_start: Start | None = None
+        """The same for prompts. Unset: small on a network with small tokens, such as DINOv2."""
+        readout: Literal["prompts", "class-token"] | None = None
+        """What the head reads. Unset: the class token on such a network, else the prompts' mean."""
 
         @model_validator(mode="after")
         def _pool_suffices(self) -> Self:
@@ -39,8 +47,11 @@ class L2P(PromptLearner):
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.keys = self.uniform("keys", config.pool_size, self.width)
-        self.pool = self.uniform("pool", config.pool_size, config.prompt_length, self.width)
+        self.keys = self.uniform("keys", config.pool_size, self.width, start=config.key_start)
+        shape = (config.pool_size, config.prompt_length, self.width)
+        # Near zero, with no blank patch to rest on, a step would turn a prompt right round.
+        start = config.prompt_start or ("small" if self.has_small_tokens() else "wide")
+        self.pool = self.uniform("pool", *shape, start=start)
 
     def observe(self, batch: Batch) -> Losses:
         query = self.query(batch.images)
@@ -50,7 +61,8 @@ class L2P(PromptLearner):
                 {
                     "stream": self.masked_loss(self.read(batch.images, chosen), batch),
                     "keys": -self.config.key_weight * cosines.sum(1).mean(),
-                }
+                },
+                head_lr=self.config.head_lr,
             )
         return losses
 
@@ -70,9 +82,14 @@ class L2P(PromptLearner):
         picks = F.one_hot(chosen, len(self.pool)).to(self.pool)
         tokens = (picks @ self.pool.flatten(1)).unflatten(2, self.pool.shape[1:]).flatten(1, 2)
         outputs = prompted(self.vit, images, tokens=self.like_patches(tokens))
-        if self.config.readout == "class-token":
-            return outputs[:, 0]
-        return outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
+        class_token, prompts = outputs[:, 0], outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
+        if self.config.readout is None:  # blank patches say little about the image
+            return torch.where(self.has_small_tokens(), class_token, prompts)
+        return class_token if self.config.readout == "class-token" else prompts
+
+    def has_small_tokens(self) -> Tensor:
+        """The class token's largest value is 0.12 in DINOv2-small, and over 1 in ViT-Tiny."""
+        return self.vit.network.cls_token.abs().max() < 0.5
 
     def like_patches(self, tokens: Tensor) -> Tensor:
         """Move prompts towards a blank patch, if the network's own tokens are small.

@@ -42,7 +42,7 @@ class Lwf(SgdLearner):
             logits = self.net(stream)
             terms = {"stream": share * self.cross_entropy(logits, batch)}
             if targets is not None:
-                terms["distill"] = (1 - share) * self._distillation(logits, targets)
+                terms["distill"] = (1 - share) * self.distillation_loss(logits, targets)
             losses = self.step(terms)
         return losses
 
@@ -50,7 +50,7 @@ class Lwf(SgdLearner):
         self.teacher.follow(self.net)
         self.finished.value = task + 1
 
-    def _distillation(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def distillation_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Over the old classes together, or the mean over the old tasks if each has a head."""
         finished, temperature = self.finished.value, self.config.distill_temperature
         heads = [self.task_of_class < finished]

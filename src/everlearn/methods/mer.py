@@ -6,16 +6,16 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
 from everlearn.learner.sgd import Rate
-from everlearn.methods.er import Er
+from everlearn.methods.er import ReservoirReplay
 from everlearn.methods.registry import register
 from everlearn.optim.rollback import rollback
 
 
 @register("mer")
-class Mer(Er):
+class Mer(ReservoirReplay):
     """Meta-experience replay: several replay steps, of which Reptile keeps a share."""
 
-    class Config(Er.Config):
+    class Config(ReservoirReplay.Config):
         lr: Rate = 0.1
         updates: PositiveInt = 3
         replay_size: NonNegativeInt = 64

@@ -12,17 +12,17 @@ from everlearn.core.state import Counter
 from everlearn.learner.base import Losses, Setup
 from everlearn.learner.sgd import MemorySize
 from everlearn.memory.slots import Slots
-from everlearn.methods.er import Er
+from everlearn.methods.er import ReservoirReplay
 from everlearn.methods.registry import register
 from everlearn.optim.gradients import Gradients, gradients, trainable
 from everlearn.optim.rollback import rollback
 
 
 @register("mir")
-class Mir(Er):
+class Mir(ReservoirReplay):
     """Experience replay of the images that the coming step would harm most."""
 
-    class Config(Er.Config):
+    class Config(ReservoirReplay.Config):
         updates: PositiveInt = 3
         candidates: NonNegativeInt = 50
         """Images drawn from memory and scored, of which `replay_size` are replayed."""
@@ -51,7 +51,7 @@ class Mir(Er):
 
     def rehearse(self, batch: Batch) -> Losses:
         weights, stream = trainable(self.net), self.net.encode(batch.images)
-        slots = self.memory.filled() if batch.task is None else self._slots_of_earlier_tasks()
+        slots = self.memory.filled() if batch.task is None else self.slots_of_earlier_tasks()
         for _ in self.updates(batch):
             stream_loss = self.cross_entropy(self.net(stream), batch)
             grads = gradients(stream_loss, weights)
@@ -77,6 +77,6 @@ class Mir(Er):
     def end_task(self, task: int) -> None:
         self.writes_before_task.value = self.memory.writes.value
 
-    def _slots_of_earlier_tasks(self) -> list[int]:
+    def slots_of_earlier_tasks(self) -> list[int]:
         serials, last = self.memory.serials.values, self.writes_before_task.value
         return [slot for slot in self.memory.filled() if serials[slot] <= last]

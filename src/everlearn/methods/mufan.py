@@ -83,7 +83,7 @@ class Mufan(ReplayLearner):
     def observe(self, batch: Batch) -> Losses:
         written = self.memory.add(batch)
         if batch.task is None:
-            self._record_if_classes_rose(written)
+            self.record_if_classes_rose(written)
         config, stream = self.config, self.net.encode(batch.images)
         for _ in self.updates(batch):
             past = self.memory.sample(config.replay_size, before=batch.task)
@@ -94,7 +94,7 @@ class Mufan(ReplayLearner):
                 {
                     "stream": self.cross_entropy(new_logits, batch),
                     "replay": self.cross_entropy(past_logits, past),
-                    "distill": self._distillation(past_logits, past),
+                    "distill": self.distillation_loss(past_logits, past),
                     "relation": self.relations.loss(pairs, anchor_logits),
                 }
             )
@@ -104,7 +104,7 @@ class Mufan(ReplayLearner):
         self.record_task_targets(task)
         self.relations.record_tasks(self.memory, task + 1, self.teacher_logits)
 
-    def _distillation(self, logits: Tensor, past: Replay) -> Tensor:
+    def distillation_loss(self, logits: Tensor, past: Replay) -> Tensor:
         config, task_free = self.config, self.setup.scenario == "task-free"
         targets, mask = past.logits, past.recorded & self.class_mask(past.labels)
         if task_free and config.distill_new_classes:
@@ -115,7 +115,7 @@ class Mufan(ReplayLearner):
             return config.distill_per_image * divergence(*arguments)
         return config.distill_weight * distillation(*arguments)
 
-    def _record_if_classes_rose(self, written: list[int]) -> None:
+    def record_if_classes_rose(self, written: list[int]) -> None:
         """Appendix F: a new class in memory stands in for the end of a task."""
         labels = self.memory.labels.tolist()
         filled = self.memory.filled()
@@ -129,10 +129,10 @@ class Mufan(ReplayLearner):
         known = 1 + max((labels[slot] for slot in learned), default=-1)
         self.record_targets(learned, known)
         self.relations.record(
-            self.memory, self._pseudo_tasks(learned, labels), known, self.teacher_logits
+            self.memory, self.pseudo_tasks(learned, labels), known, self.teacher_logits
         )
 
-    def _pseudo_tasks(self, slots: list[int], labels: list[int]) -> list[list[int]]:
+    def pseudo_tasks(self, slots: list[int], labels: list[int]) -> list[list[int]]:
         """Anchors for each run of S classes (eq. 11), shared evenly between its classes."""
         size = self.config.classes_per_task
         per_class = max(1, self.config.relation_samples // size)

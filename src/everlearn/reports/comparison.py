@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from everlearn.experiments.keys import EXECUTION_KEYS
 from everlearn.experiments.migrations import upgrade_label
+from everlearn.methods.papers import method_departures
 from everlearn.reports.runs import ORDER_KEYS, Found, Run, SweepIndex
 
 PRETRAINED = "†"
@@ -214,7 +215,10 @@ def _rows(seeds: list[Run], alike: list[Run], found: Found) -> list[Row]:
         row.plain_name = upgrade_label(entry.search or label, seeds[0].method)
         row = rows.setdefault((label, source), row)
         row.departures = list(dict.fromkeys([*row.departures, *entry.departures]))
-    return list(rows.values()) or [Row(seeds[0].method, settings, seeds)]
+    listed = list(rows.values()) or [Row(seeds[0].method, settings, seeds)]
+    for row in listed:
+        row.departures += method_departures(settings)
+    return listed
 
 
 def _name_and_rank(rows: list[Row]) -> None:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from everlearn.experiments.results import Results
@@ -36,7 +37,7 @@ def print_run(results: Results) -> None:
     print_text(tables.describe(protocol))
     for table in tables.routing_tables(protocol):
         _heading(table.title)
-        _print(table)
+        _print(replace(table, notes=table.notes[:1]))  # the run has warned of any collapse
 
 
 def print_comparison(comparison: Comparison) -> None:

@@ -183,6 +183,10 @@ def _caveats(protocol: Protocol) -> Iterator[str]:
             f"Memory is unequal: the replay methods store from {min(stored):,.0f} to "
             f"{max(stored):,.0f} images.{advice}"
         )
+    replayed = {row.name: size for row in rows if (size := row.settings.get("method.replay_size"))}
+    if len(set(replayed.values())) > 1:
+        sizes = ", ".join(f"{name} {size}" for name, size in replayed.items())
+        yield f"Replay is unequal. Images in each draw from memory: {sizes}."
 
 
 def describe(protocol: Protocol) -> str:

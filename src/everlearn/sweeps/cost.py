@@ -169,7 +169,7 @@ def _dataset(spec: Spec) -> Dataset:
 
 def _images_shown(spec: Spec, tasks: Tasks) -> list[int]:
     scenario, layout = spec.scenario, tasks.layout
-    epochs = [scenario.pretrain_epochs or scenario.epochs] + [scenario.epochs] * (layout.tasks - 1)
+    epochs = [scenario.pretrain_epochs or spec.epochs] + [spec.epochs] * (layout.tasks - 1)
     return [len(rows) * n for rows, n in zip(tasks.train.rows_of_task, epochs, strict=True)]
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 from everlearn.experiments.settings_file import SettingsFile, load_settings, preset_path
 from everlearn.experiments.spec import Spec
-from everlearn.sweeps.departures import standing_departures
+from everlearn.sweeps.departures import left_to_tuning, standing_departures
 from everlearn.sweeps.points import Point, list_points, shown
 from everlearn.sweeps.table import SweepTable
 
@@ -49,10 +49,11 @@ class Paper:
             settings = self.file.settings({"method.name": spec.learner.name})
             settings = _known_to(spec, settings)
         ours, theirs = spec.identity(), Spec.resolve(method | settings).identity()
+        tuned = left_to_tuning(self.ours.paper or "")
         differing = [
             f"{key}={shown(value)} (paper's preset: {shown(theirs[key])})"
             for key, value in ours.items()
-            if value != theirs.get(key, value) and _is_compared(key)
+            if value != theirs.get(key, value) and _is_compared(key) and key not in tuned
         ]
         standing = standing_departures(self.ours.paper or "", theirs["data.source"], ours)
         return list(dict.fromkeys([*differing, *stated, *standing]))

@@ -21,6 +21,7 @@ from everlearn.core.settings import Settings
 from everlearn.learner import calls
 from everlearn.learner.base import Learner, Setup
 from everlearn.nn.encoders import custom
+from everlearn.nn.network import evaluating
 from everlearn.testing.easy_stream import TASKS, EasyStream
 
 PASS_MARK = 0.8
@@ -163,7 +164,8 @@ def _resume(
 
 @torch.no_grad()
 def _logits(learner: Learner, batch: Batch) -> Tensor:
-    return learner(batch.images, batch.task if learner.multi_head else None)
+    with evaluating(learner):
+        return learner(batch.images, batch.task if learner.multi_head else None)
 
 
 def _accuracy(learner: Learner, stream: EasyStream, task: int) -> float:

@@ -17,6 +17,9 @@ from everlearn.optim.gradients import trainable
 from everlearn.optim.optimizer import Optimizer
 from everlearn.optim.rollback import rollback
 
+# Two images standardise to ±1 whatever they show, and the gradient of that can be huge.
+_FEWEST_TO_CORRELATE = 3
+
 
 @register("dualnet")
 class DualNet(ReplayLearner):
@@ -79,13 +82,13 @@ class DualNet(ReplayLearner):
     def learn_slowly(self, batch: Batch, slots: list[int]) -> Losses:
         """Barlow Twins with look-ahead, on stored images or, while there are none, on the batch."""
         config, parts = self.config, self.net.slow_parts()
-        if not config.slow_rounds or max(len(slots), len(batch)) < 2:  # nothing to correlate
+        if not config.slow_rounds or max(len(slots), len(batch)) < _FEWEST_TO_CORRELATE:
             return {}
-        weights = trainable(*parts)
+        weights, from_memory = trainable(*parts), len(slots) >= _FEWEST_TO_CORRELATE
         for _ in range(config.slow_rounds):
             with rollback(*parts, keep=config.lookahead):
                 for _ in range(config.slow_updates):
-                    source = self.memory.draw(config.slow_size, slots) if len(slots) > 1 else batch
+                    source = self.memory.draw(config.slow_size, slots) if from_memory else batch
                     views = self.distort(source.images), self.distort(source.images)
                     first, second = self.net.project_groups(*views)
                     loss = barlow_twins(first, second, config.redundancy_weight)

@@ -43,11 +43,9 @@ def norm_maker(model: ModelConfig, groups: int) -> MakeNorm:
 
 
 class MetaGraph(nn.Module):
-    def __init__(
-        self, model: ModelConfig, layer: MakeLayer, norm: MakeNorm, seed: int, standardises: bool
-    ) -> None:
+    def __init__(self, model: ModelConfig, layer: MakeLayer, norm: MakeNorm, seed: int) -> None:
         super().__init__()
-        self.standardises = standardises
+        self.standardises = False
         self.mixes_images = mixes_images(norm(model.width))
         with seeded(seed, "encoder"):
             self.encoder = MultiScale(model) if model.encoder else None

@@ -1,7 +1,6 @@
 """The two stages of section 3.3: pre-training, and training controller and meta-graph by turns."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
@@ -22,7 +21,6 @@ from everlearn.methods.instaparam.graph import LAYERS, MakeLayer, MetaGraph, com
 from everlearn.methods.instaparam.layers import BlockLayer, SuperkernelLayer
 from everlearn.methods.instaparam.routers import LearnedRouter, Proposal, RandomRouter
 from everlearn.methods.instaparam.settings import FullConfig, SingleConfig
-from everlearn.methods.instaparam.statistics import TaskStatistics
 from everlearn.methods.registry import register
 from everlearn.nn.config import ModelConfig, refuse_model_settings
 from everlearn.nn.network import evaluating
@@ -31,24 +29,24 @@ from everlearn.optim.optimizer import Optimizer
 
 
 class RoutedLearner(Learner):
-    """Both variants. They differ only in what a layer's options are."""
+    """The published algorithm. A subclass says what a layer's options are."""
 
     scenarios = WITH_TASK_AT_TEST
-    model_defaults: ClassVar[Mapping[str, Any]] = {"stem": "3x3"}
+    model_defaults: ClassVar[Mapping[str, Any]] = {"stem": "3x3", "norm": "gn"}
 
     takes_backbone = False
+    Router: ClassVar[type[LearnedRouter]] = LearnedRouter
 
-    def __init__(self, config: Any, setup: Setup, layer: MakeLayer) -> None:
+    def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
         options, norm = len(config.kernels), norm_maker(setup.model, config.norm_groups)
         self.path_shape = (LAYERS, options)
-        self.graph = MetaGraph(setup.model, layer, norm, setup.seed, config.standardise_features)
-        self.graph.start_options_at(config.initial_gain)
-        self.router = (
-            LearnedRouter(config, options, norm, setup.seed)
-            if config.routing == "controller"
-            else RandomRouter(config, options, setup.seed)
-        )
+        self.graph = MetaGraph(setup.model, self.layer_maker(), norm, setup.seed)
+        self.router: LearnedRouter | RandomRouter
+        if config.routing == "controller":
+            self.router = self.Router(config, options, norm, setup.seed)
+        else:
+            self.router = RandomRouter(config, options, setup.seed)
         strength = {"ewc": config.ewc_weight, "l2": config.l2_weight, "off": 0}[config.penalty]
         self.anchors = EwcPenalty(strength, config.lr, fisher=config.penalty == "ewc")
         self.anchors.grow(self.graph.body())
@@ -56,7 +54,9 @@ class RoutedLearner(Learner):
         self.optimizer.grow(trainable(self.graph))
         self.drop_dice = RandomStream(setup.seed, "drop-path")
         self.only_pretrained = Counters()
-        self.statistics = TaskStatistics() if config.task_statistics else None
+
+    def layer_maker(self) -> MakeLayer:
+        raise NotImplementedError
 
     @classmethod
     def require(cls, scenario: Scenario, model: ModelConfig) -> None:
@@ -69,8 +69,6 @@ class RoutedLearner(Learner):
         self.graph.head.grow(layout.classes)
         self.optimizer.grow(trainable(self.graph))
         self.only_pretrained.pad(layout.tasks)
-        if self.statistics:
-            self.statistics.grow(layout.tasks, self.graph.statistics())
         if isinstance(self.router, LearnedRouter):
             self.router.grow(layout.tasks)
 
@@ -85,15 +83,13 @@ class RoutedLearner(Learner):
             return {"stream": self.graph.head.bias.new_zeros(())}
         maps = self.graph.encode(batch.images)
         if pretraining:
-            return self._pretrain(maps, batch)
+            return self.pretrain(maps, batch)
         for update in range(1 if batch.phase == "pretrain" else self.config.updates):
-            losses = self._train_jointly(maps, batch, first=update == 0)
+            losses = self.train_jointly(maps, batch, first=update == 0)
         return losses
 
     def end_task(self, task: int) -> None:
         self.anchors.consolidate(self.graph.body())
-        if self.statistics:
-            self.statistics.store(task, self.graph.statistics())
         if isinstance(self.router, LearnedRouter):
             self.router.end_task(task)
 
@@ -102,7 +98,7 @@ class RoutedLearner(Learner):
 
     def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
         paths = self.paths(images, task)
-        embedding = self._embed(images, paths, task)
+        embedding = self.embed(images, paths, task)
         return {"path": paths.to(embedding), "embedding": embedding}
 
     def paths(self, images: Tensor, task: int | None) -> Tensor:
@@ -114,43 +110,40 @@ class RoutedLearner(Learner):
 
     def follow(self, images: Tensor, paths: Tensor, task: int | None) -> Tensor:
         """The logits when the images take these paths."""
-        return self.within(self.graph.head(self._embed(images, paths, task)), task)
+        return self.within(self.graph.head(self.embed(images, paths, task)), task)
 
     def routes_by_image(self, task: int) -> bool:
         """False where the task has a single path by design."""
         return self.config.routing != "random-per-task" and not self.only_pretrained.values[task]
 
-    def _embed(self, images: Tensor, paths: Tensor, task: int | None) -> Tensor:
+    def embed(self, images: Tensor, paths: Tensor, task: int | None) -> Tensor:
         graph = self.graph
-        restored: AbstractContextManager[None] = nullcontext()
-        if self.statistics:
-            restored = self.statistics.restored(task, graph.statistics())
-        with evaluating(graph), restored:
+        with evaluating(graph):
             return graph.features(graph.stem(graph.encode(images)), paths)
 
-    def _pretrain(self, maps: Tensor, batch: Batch) -> Losses:
+    def pretrain(self, maps: Tensor, batch: Batch) -> Losses:
         keep = policy.keep_chance(batch.progress or 0, self.config.drop_path)
         paths = torch.rand(len(batch), *self.path_shape, generator=self.drop_dice.roll()) < keep
         loss = self.cross_entropy(self.graph(self.graph.stem(maps), paths), batch)
         return self.optimizer.minimize({"stream": loss}, trainable(self.graph))
 
-    def _train_jointly(self, maps: Tensor, batch: Batch, first: bool) -> Losses:
+    def train_jointly(self, maps: Tensor, batch: Batch, first: bool) -> Losses:
         stem = self.graph.stem(maps)
         if isinstance(self.router, RandomRouter):
             paths = self.router.draw(batch.images, batch.task)
-            return self._train_graph(self.graph(stem, paths), paths, batch, first)
+            return self.train_graph(self.graph(stem, paths), paths, batch, first)
         proposal = self.router.propose(batch.images)
         logits = self.graph(stem, proposal.drawn)
-        advantage = self._advantage(stem, logits, proposal, batch)
+        advantage = self.advantage(stem, logits, proposal, batch)
         policy_loss = self.router.reinforce(proposal, advantage, batch.labels)
         if first and batch.epoch == 0:
             self.router.count(proposal)
         return {
-            **self._train_graph(logits, proposal.drawn, batch, first),
+            **self.train_graph(logits, proposal.drawn, batch, first),
             "controller": policy_loss,
         }
 
-    def _train_graph(self, logits: Tensor, paths: Tensor, batch: Batch, first: bool) -> Losses:
+    def train_graph(self, logits: Tensor, paths: Tensor, batch: Batch, first: bool) -> Losses:
         """Eq. 7. The Fisher information comes from the step that sees the images first."""
         body = self.graph.body()
         weights = [*body, *self.graph.head.parameters()]
@@ -163,7 +156,7 @@ class RoutedLearner(Learner):
         return {"stream": loss.detach()}
 
     @torch.no_grad()
-    def _advantage(self, stem: Tensor, logits: Tensor, proposal: Proposal, batch: Batch) -> Tensor:
+    def advantage(self, stem: Tensor, logits: Tensor, proposal: Proposal, batch: Batch) -> Tensor:
         """The drawn path's reward less the greedy path's, both earned in evaluation mode."""
         drawn, greedy = completed(proposal.drawn), completed(proposal.greedy)
         advantage = torch.zeros(len(batch), device=stem.device)
@@ -180,10 +173,10 @@ class RoutedLearner(Learner):
                 if current_engine() == "plain":  # it repeats this pass, as the authors' code does
                     with counting():
                         logits = self.graph(stem, drawn)
-        gain = self._reward(logits, drawn, labels) - self._reward(greedy_logits, greedy, labels)
+        gain = self.reward(logits, drawn, labels) - self.reward(greedy_logits, greedy, labels)
         return advantage.index_copy(0, rows, gain)
 
-    def _reward(self, logits: Tensor, paths: Tensor, labels: Tensor) -> Tensor:
+    def reward(self, logits: Tensor, paths: Tensor, labels: Tensor) -> Tensor:
         answers = logits.masked_fill(~self.class_mask(labels), -torch.inf).argmax(1)
         return policy.reward(answers == labels, to_device(paths, logits.device))
 
@@ -195,11 +188,9 @@ class InstaParam(RoutedLearner):
     class Config(FullConfig):
         pass
 
-    def __init__(self, config: Config, setup: Setup) -> None:
-        layer = partial(
-            BlockLayer, kernels=config.kernels, groups=config.groups, shortcut=config.shortcut
-        )
-        super().__init__(config, setup, layer)
+    def layer_maker(self) -> MakeLayer:
+        config = self.config
+        return partial(BlockLayer, kernels=config.kernels, groups=config.groups, shortcut=False)
 
 
 @register("instaparam-single")
@@ -209,6 +200,5 @@ class InstaParamSingle(RoutedLearner):
     class Config(SingleConfig):
         pass
 
-    def __init__(self, config: Config, setup: Setup) -> None:
-        layer = partial(SuperkernelLayer, kernels=config.kernels, groups=config.groups)
-        super().__init__(config, setup, layer)
+    def layer_maker(self) -> MakeLayer:
+        return partial(SuperkernelLayer, kernels=self.config.kernels, groups=self.config.groups)

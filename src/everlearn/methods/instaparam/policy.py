@@ -5,7 +5,7 @@ from torch import Tensor
 
 _REWARD_SCALE = 30
 _STEEPNESS, _MIDPOINT = 10, 0.5  # κ and ε of eq. 9
-_SMALLEST_CHANCE = 1e-6  # keeps the logarithms finite
+SMALLEST_CHANCE = 1e-6  # keeps the logarithms finite
 
 
 def reward(correct: Tensor, paths: Tensor) -> Tensor:
@@ -28,23 +28,10 @@ def chances(probabilities: Tensor, history: Tensor, bound: float, exploration: f
 
 def policy_loss(chances: Tensor, drawn: Tensor, advantage: Tensor, entropy_weight: float) -> Tensor:
     """Eq. 6, with the likelihood of the Bernoulli draws and an entropy bonus."""
-    chances = chances.clamp(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)
+    chances = chances.clamp(SMALLEST_CHANCE, 1 - SMALLEST_CHANCE)
     log_likelihood = torch.where(drawn, chances, 1 - chances).log().sum((1, 2))
     entropy = -(chances * chances.log()).sum((1, 2))
     return -(advantage * log_likelihood + entropy_weight * entropy).mean()
-
-
-def class_information(chances: Tensor, labels: Tensor) -> Tensor:
-    """The mutual information between drawing a block and the class, summed over blocks."""
-
-    def entropy(chance: Tensor) -> Tensor:
-        chance = chance.clamp(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)
-        return -(chance * chance.log() + (1 - chance) * (1 - chance).log()).sum(-1)
-
-    chances, same_class = chances.flatten(1), (labels[:, None] == labels).to(chances)
-    with torch.autocast(chances.device.type, enabled=False):
-        by_class = same_class @ chances / same_class.sum(1, keepdim=True)
-    return entropy(chances.mean(0)) - entropy(by_class).mean()
 
 
 def keep_chance(progress: float, final_drop: float) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from everlearn.core.seeding import RandomStream, generator, seeded
 from everlearn.core.state import Counters, to_device
 from everlearn.methods.instaparam import policy
-from everlearn.methods.instaparam.controller import Controller, ScoreSpread
+from everlearn.methods.instaparam.controller import Controller
 from everlearn.methods.instaparam.graph import LAYERS, completed
 from everlearn.methods.instaparam.layers import MakeNorm
 from everlearn.methods.instaparam.settings import SharedConfig
@@ -35,8 +35,7 @@ class LearnedRouter(nn.Module):
         super().__init__()
         self.config, self.seed = config, seed
         with seeded(seed, "controller"):
-            self.controller = Controller(options, norm, config.score_spread)
-        self._draw_offsets(task=0)
+            self.controller = Controller(options, norm)
         self.adam = Optimizer(config.controller_lr, "adam")
         self.adam.grow(trainable(self.controller))
         self.copies = nn.ModuleList()
@@ -67,11 +66,13 @@ class LearnedRouter(nn.Module):
 
     def reinforce(self, proposal: Proposal, advantage: Tensor, labels: Tensor) -> Tensor:
         """One step towards the drawn paths that earned more than the greedy ones."""
-        drawn = to_device(proposal.drawn, advantage.device)
-        loss = policy.policy_loss(proposal.chances, drawn, advantage, self.config.entropy_weight)
-        if weight := self.config.information_weight:
-            loss = loss - weight * policy.class_information(proposal.chances, labels)
+        loss = self.loss(proposal, advantage, labels)
         return self.adam.minimize({"policy": loss}, trainable(self.controller))["policy"]
+
+    def loss(self, proposal: Proposal, advantage: Tensor, labels: Tensor) -> Tensor:
+        """Eq. 6. The labels reach the controller only through the advantage."""
+        drawn = to_device(proposal.drawn, advantage.device)
+        return policy.policy_loss(proposal.chances, drawn, advantage, self.config.entropy_weight)
 
     def count(self, proposal: Proposal) -> None:
         paths = proposal.drawn if self.config.exploration_counts == "batches" else proposal.greedy
@@ -82,13 +83,6 @@ class LearnedRouter(nn.Module):
         self.stored.values[task] = 1
         self.history += self.recent
         self.recent.zero_()
-        self._draw_offsets(task + 1)
-
-    def _draw_offsets(self, task: int) -> None:
-        """Each task leans towards blocks of its own, and its images choose from there."""
-        if isinstance(spread := self.controller.spread, ScoreSpread):
-            draws = torch.randn(len(spread.offset), generator=generator(self.seed, "offsets", task))
-            spread.offset.copy_(self.config.score_offset + draws)
 
 
 class RandomRouter(nn.Module):

@@ -1,4 +1,4 @@
-"""The settings of both variants."""
+"""The settings of InstAParam's variants."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -30,6 +30,9 @@ def _odd(size: int) -> int:
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Gain = Annotated[float, Field(gt=0, le=1)]
+Bound = Annotated[float, Field(gt=0.5, le=1)]
+Counts = Literal["batches", "tasks"]
 KernelSize = Annotated[int, Field(ge=1, le=11), AfterValidator(_odd)]
 Kernels = Annotated[
     tuple[KernelSize, ...], Field(min_length=1, max_length=16), BeforeValidator(_listed)
@@ -37,40 +40,30 @@ Kernels = Annotated[
 
 
 class SharedConfig(OptimizerConfig, Learner.Config):
-    lr: Rate = 0.015
-    """Learning rate of the meta-graph."""
+    """The published algorithm. What the paper leaves out is as in its authors' code."""
+
+    lr: Rate = 0.003
+    """Learning rate of the meta-graph. The authors' code has 0.001."""
     updates: PositiveInt = 1
-    """Steps of the controller and of the meta-graph for each stream batch."""
-    norm_groups: PositiveInt = 8
+    """Steps of the controller and the meta-graph for each batch. The authors' code takes 10."""
+    norm_groups: PositiveInt = 2
     """Groups of the normalisation when model.norm is gn."""
-    initial_gain: float = Field(0.3, gt=0, le=1)
-    """The scale that each option's last normalisation starts with."""
-    standardise_features: bool = True
-    """Give each image's pooled features a mean of 0 and a variance of 1 before the head."""
     routing: Literal["controller", "random", "random-per-task"] = "controller"
     """Who picks the paths: the controller, or chance for each image or for each task."""
     random_share: Share = 0.5
     """The chance of each block under random routing."""
     controller_lr: Rate = 0.001
     """Learning rate of the controller (Adam)."""
-    score_spread: NonNegativeFloat = 4.0
-    """Standardise each block's score over images to this deviation; 0 leaves it as it is."""
-    score_offset: float = Field(-0.5, ge=-3, le=3)
-    """The mean of those standardised scores, in deviations. A lower one picks fewer blocks."""
-    information_weight: NonNegativeFloat = 100.0
-    """Weight of the controller's bonus for paths that depend on the class; 0 turns it off."""
-    task_statistics: bool = True
-    """Test each finished task with the running statistics that the meta-graph had at its end."""
     threshold: Share = 0.5
     """The greedy path, used at test time, takes the blocks at least this likely (μ)."""
-    probability_bound: float = Field(0.98, gt=0.5, le=1)
+    probability_bound: Bound = 0.8
     """In training, a block's chance lies between 1 minus this and this (α)."""
     entropy_weight: NonNegativeFloat = 0.8
     """Weight of the controller's entropy bonus (β)."""
     exploration: Share = 0.1
-    """The most that earlier tasks' use takes off a block's chance (γ); 0 turns it off."""
-    exploration_counts: Literal["tasks", "batches"] = "tasks"
-    """Count the greedy paths of finished tasks, or the drawn paths of every batch (eq. 8)."""
+    """The most that earlier use takes off a block's chance (γ); 0 turns it off."""
+    exploration_counts: Counts = "batches"
+    """Count the drawn paths of every batch (eq. 8), or the greedy paths of finished `tasks`."""
     penalty: Literal["ewc", "l2", "off"] = "ewc"
     """What holds the picked blocks near their values after earlier tasks."""
     ewc_weight: Strength = 100.0
@@ -90,8 +83,6 @@ class FullConfig(SharedConfig):
     """The kernel size of each option of a layer."""
     groups: Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)] = (1, 2, 8, 1, 2)
     """The groups of each option's second convolution."""
-    shortcut: bool = True
-    """Add one shared shortcut to the sum of each layer's picked options."""
 
     @model_validator(mode="after")
     def _one_entry_an_option(self) -> Self:
@@ -104,9 +95,29 @@ class FullConfig(SharedConfig):
 
 
 class SingleConfig(SharedConfig):
-    initial_gain: float = Field(0.5, gt=0, le=1)
-    """The scale that each option's last normalisation starts with."""
     kernels: Kernels = (7, 5, 3, 1)
     """The options of a layer: central crops of its superkernels, of these sizes."""
     groups: PositiveInt = 4
     """The groups of the superkernels."""
+
+
+class GuidedConfig(SharedConfig):
+    """Our additions, and the defaults that suit them."""
+
+    lr: Rate = 0.015
+    """Learning rate of the meta-graph."""
+    norm_groups: PositiveInt = 8
+    probability_bound: Bound = 0.98
+    exploration_counts: Counts = "tasks"
+    initial_gain: Gain = 0.3
+    """The scale that each option's last normalisation starts with."""
+    standardise_features: bool = True
+    """Give each image's pooled features a mean of 0 and a variance of 1 before the head."""
+    score_spread: NonNegativeFloat = 4.0
+    """Standardise each block's score over images to this deviation; 0 leaves it as it is."""
+    score_offset: float = Field(-0.5, ge=-3, le=3)
+    """The mean of those standardised scores, in deviations. A lower one picks fewer blocks."""
+    information_weight: NonNegativeFloat = 100.0
+    """Weight of the controller's bonus for paths that depend on the class; 0 turns it off."""
+    task_statistics: bool = True
+    """Test each finished task with the running statistics that the meta-graph had at its end."""

@@ -66,12 +66,12 @@ class Mose(NearestMeanLearner):
     def observe(self, batch: Batch) -> Losses:
         losses: Losses = {}
         for _ in self.updates(batch) if len(self.memory) else ():
-            new, balanced = map(self._with_copies, self._sets(batch))
+            new, balanced = map(self.with_copies, self.training_sets(batch))
             features = self.net.experts(torch.cat([new.images, balanced.images]))
             losses = self.step(
                 {
-                    "labels": self._label_loss(features, new, balanced),
-                    "contrastive": self._contrast(features, _joined(new, balanced).labels),
+                    "labels": self.label_loss(features, new, balanced),
+                    "contrastive": self.contrastive_loss(features, _joined(new, balanced).labels),
                     "distill": self.config.distill_weight * self.reverse_distillation(features),
                 }
             )
@@ -90,7 +90,7 @@ class Mose(NearestMeanLearner):
         teachers = (F.normalize(shallow.detach()) for shallow in features[:-1])
         return torch.stack([torch.dist(student, teacher) for teacher in teachers]).sum()
 
-    def _sets(self, batch: Batch) -> tuple[Batch, Batch]:
+    def training_sets(self, batch: Batch) -> tuple[Batch, Batch]:
         """Images of the current task, and a set in which old and new classes are in proportion."""
         assert batch.task is not None
         size, classes = self.config.replay_size, self.layout.outputs(batch.task)
@@ -102,14 +102,14 @@ class Mose(NearestMeanLearner):
         old = self.memory.draw(min(size - len(fresh), _PER_CLASS * classes.stop), old_slots)
         return new, _joined(fresh, old)
 
-    def _with_copies(self, batch: Batch) -> Batch:
+    def with_copies(self, batch: Batch) -> Batch:
         if not self.config.augment:
             return batch
         if self.setup.flip:
             batch = _joined(batch, Batch(batch.images.flip(3), batch.labels))
         return _joined(batch, Batch(self.augment(batch.images), batch.labels))
 
-    def _label_loss(self, features: list[Tensor], new: Batch, balanced: Batch) -> Tensor:
+    def label_loss(self, features: list[Tensor], new: Batch, balanced: Batch) -> Tensor:
         assert new.task is not None
         current = self.task_mask(new.task)
         terms = []
@@ -119,7 +119,7 @@ class Mose(NearestMeanLearner):
             terms.append(_BALANCED_WEIGHT * self.cross_entropy(balanced_logits, balanced))
         return torch.stack(terms).sum()
 
-    def _contrast(self, features: list[Tensor], labels: Tensor) -> Tensor:
+    def contrastive_loss(self, features: list[Tensor], labels: Tensor) -> Tensor:
         terms = [
             supervised_contrastive(project(expert), labels, self.config.temperature)
             for project, expert in zip(self.net.projectors, features, strict=True)

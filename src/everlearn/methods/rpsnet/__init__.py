@@ -129,12 +129,12 @@ class RpsNet(SgdLearner):
         self.optimizer.reset()
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
-        return self.within(self._predict(images)[1], task)
+        return self.within(self.features_and_logits(images)[1], task)
 
     def inspect(self, images: Tensor, task: int | None = None) -> dict[str, Tensor]:
-        return {"embedding": self._predict(images)[0]}
+        return {"embedding": self.features_and_logits(images)[0]}
 
-    def _predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def features_and_logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features and logits. In the middle of a task, the leading candidate gives them."""
         path: Path = ()
         head = self.net.head
