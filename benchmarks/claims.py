@@ -1,98 +1,65 @@
-"""Test the papers' claims on the runs in benchmarks/results, and print the tables of the docs.
+"""Rewrite the tables of docs/results.md from the runs in benchmarks/results.
 
-    python benchmarks/claims.py
-
-Each comparison is a two-sided paired t-test over seeds, at the 5% level.
+python benchmarks/claims.py
 """
 
-import json
+import re
+import runpy
+from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
-from scipy.stats import ttest_rel
+from everlearn.experiments.results import Results, read_results
 
-RESULTS = Path(__file__).with_name("results")
-LEVEL = 0.05
-LAPTOP, PARTS, CIFAR10 = "laptop-shuffled", "laptop-ablation", "laptop-cifar10"
-BLURRY = "laptop-blurry"
-
-# The claim, its metric, the folder, the row that should be better, and its rival.
-MUFAN = [
-    ("It beats GEM †", "acc", LAPTOP, "mufan", "gem"),
-    ("It beats A-GEM †", "acc", LAPTOP, "mufan", "agem"),
-    ("It beats ER-Ring †", "acc", LAPTOP, "mufan", "er-ring"),
-    ("It beats CTN †", "acc", LAPTOP, "mufan", "ctn"),
-    ("It beats DualNet †", "acc", LAPTOP, "mufan", "dualnet"),
-    ("It learns each task better than DualNet †", "la", LAPTOP, "mufan", "dualnet"),
-    ("It forgets less than DualNet †", "fm", LAPTOP, "mufan", "dualnet"),
-    ("Multi-scale features raise LA †", "la", PARTS, "MF", "Baseline"),
-    ("SPN raises LA", "la", PARTS, "SPN", "Baseline"),
-    ("SPN raises LA without the max-pool", "la", "laptop-spn", "SPN", "Baseline"),
-    ("The structure-wise loss lowers FM", "fm", PARTS, "CSD", "Baseline"),
-    ("Augmentation raises ACC", "acc", PARTS, "DA", "Baseline"),
-    ("All four parts beat multi-scale features alone", "acc", PARTS, "MuFAN", "MF"),
-    ("Task-free, it beats ER †", "acc", "laptop-task-free", "MuFAN-S=5", "ER"),
-    ("Task-free, it beats DualNet †", "acc", "laptop-task-free", "MuFAN-S=5", "DualNet"),
-    ("Task-free, it beats DER++ †", "acc", "laptop-task-free", "MuFAN-S=5", "DER++"),
-    ("Offline training has a higher LA than online", "la", "laptop-offline", "Offline", "Online"),
-    ("Online training forgets less than offline", "fm", "laptop-offline", "Online", "Offline"),
-]
-INSTAPARAM = [
-    ("It beats EWC", "acc", CIFAR10, "InstAParam", "EWC"),
-    ("It beats HAT", "acc", CIFAR10, "InstAParam", "HAT"),
-    ("It beats A-GEM", "acc", CIFAR10, "InstAParam", "A-GEM"),
-    ("It beats RPSnet", "acc", CIFAR10, "InstAParam", "RPSnet"),
-    ("It beats GSS with 1,000 images", "acc", CIFAR10, "InstAParam", "GSS-Greedy"),
-    ("It beats GSS with 100 images", "acc", CIFAR10, "InstAParam", "GSS-with-100-images"),
-    ("It beats a separate network for each task", "acc", CIFAR10, "InstAParam", "Independent"),
-    ("It forgets less than EWC", "fm", CIFAR10, "InstAParam", "EWC"),
-    ("It beats its single variant", "acc", CIFAR10, "InstAParam", "InstAParam-single"),
-    ("It beats a random path for each image", "acc", CIFAR10, "InstAParam", "Random-paths"),
-    ("It beats a random path for each task", "acc", CIFAR10, "InstAParam", "A-random-path-a-task"),
-    ("Exploration raises ACC", "acc", CIFAR10, "InstAParam", "No-exploration"),
-    ("With blurry boundaries, it beats EWC", "acc", BLURRY, "InstAParam", "EWC"),
-    ("With blurry boundaries, it beats HAT", "acc", BLURRY, "InstAParam", "HAT"),
-    ("With blurry boundaries, it beats A-GEM", "acc", BLURRY, "InstAParam", "A-GEM"),
-    ("With blurry boundaries, it beats GSS", "acc", BLURRY, "InstAParam", "GSS-Greedy"),
-]
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs/results.md"
+FULL_SCALE = runpy.run_path(str(HERE / "full_scale.py"))["TABLES"]
 
 
-def scores(folder, row, metric):
-    """The row's metric by seed."""
-    files = (RESULTS / folder).glob(f"{row}-seed*/results.json")
-    runs = [json.loads(file.read_bytes()) for file in files]
-    return {run["spec"]["run"]["seed"]: run["metrics"][metric] for run in runs}
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def line(claim, metric, folder, row, rival):
-    ours, theirs = scores(folder, row, metric), scores(folder, rival, metric)
-    seeds = sorted(ours.keys() & theirs.keys())
-    if len(seeds) < 2:
-        raise SystemExit(f"{folder} has fewer than two seeds of both {row} and {rival}.")
-    first, second = ([values[seed] for seed in seeds] for values in (ours, theirs))
-    test, difference = ttest_rel(first, second), fmean(first) - fmean(second)
-    better = difference < 0 if metric == "fm" else difference > 0
-    verdict = "Not settled"
-    if test.pvalue < LEVEL:
-        verdict = "Held" if better else "Did not hold"
-    low, high = test.confidence_interval(1 - LEVEL)
-    cells = [
-        metric.upper(),
-        f"{difference:+z.1f}",
-        f"{low:+z.1f} to {high:+z.1f}",
-        f"{test.pvalue:.3f}",
-    ]
-    return f"| {claim} | {' | '.join(cells).replace('-', '−')} | {verdict} |"
+def full_scale() -> str:
+    lines = []
+    for title, rows in FULL_SCALE.items():
+        lines.append([f"**{title}**", "", "", "", ""])
+        for row in rows:
+            ours = ["not run", ""]
+            if row.file.exists():
+                run = read_results(row.file)
+                teraflops = run["cost"]["train_flops"] / 1e12
+                ours = [f"**{run['metrics']['acc']:.1f}**", f"{teraflops:.3g}"]
+            lines.append([row.name, f"{row.published or ''}", *ours, row.protocol])
+    return markdown(["Method", "Published", "Ours", "TFLOPs", "Same protocol?"], lines)
 
 
-def table(paper, claims):
-    header = f"| {paper}'s claim | Metric | Difference | 95% interval | p | Verdict |"
-    return "\n".join([header, "| --- " * 6 + "|", *(line(*claim) for claim in claims)])
+def leaderboard(folder: str) -> str:
+    by_method: dict[str, list[Results]] = defaultdict(list)
+    for file in sorted((HERE / "results" / folder).glob("*/results.json")):
+        run = read_results(file)
+        by_method[run["spec"]["method"]["name"]].append(run)
+    ranked = []
+    for name, runs in by_method.items():
+        scores, method = [run["metrics"]["acc"] for run in runs], runs[0]["spec"]["method"]
+        spread = f" ± {stdev(scores):.1f}" if len(scores) > 1 else ", one seed"
+        teraflops = fmean(run["cost"]["train_flops"] for run in runs) / 1e12
+        cells = [f"`{name}`", f"{fmean(scores):.1f}{spread}", str(method.get("replay_size", ""))]
+        ranked.append((fmean(scores), [*cells, f"{teraflops:.2f}"]))
+    rows = [cells for _, cells in sorted(ranked, reverse=True)]
+    return markdown(["Method", "ACC", "Replay", "TFLOPs"], rows)
 
 
-def tables():
-    return [table("MuFAN", MUFAN), table("InstAParam", INSTAPARAM)]
+def rewritten(page: str) -> str:
+    """Each table follows a comment that names it."""
+
+    def table(match: re.Match[str]) -> str:
+        name = match[2]
+        return match[1] + (full_scale() if name == "full-scale" else leaderboard(name))
+
+    return re.sub(r"(<!-- claims.py: (\S+) -->\n\n)(?:\|.*\n)*", table, page)
 
 
 if __name__ == "__main__":
-    print(*tables(), sep="\n\n")
+    PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,28 +1,39 @@
-"""The verdicts and derived figures in the docs are those that the stored results give."""
+"""The figures in the docs are those that the stored results give."""
 
-import json
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from everlearn.experiments.results import read_results
+from everlearn.experiments.settings_file import load_settings
+from everlearn.experiments.spec import Spec
+
 ROOT = Path(__file__).parents[1]
+CLAIMS = runpy.run_path(str(ROOT / "benchmarks/claims.py"))
+ROWS = [row for rows in CLAIMS["FULL_SCALE"].values() for row in rows]
+PAGE = (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
-def test_the_docs_hold_the_tables_that_the_script_prints():
-    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
-    for table in runpy.run_path(str(ROOT / "benchmarks/claims.py"))["tables"]():
-        assert table in page
+def test_the_tables_are_those_of_the_stored_runs():
+    assert PAGE.count("<!-- claims.py: ") == 3
+    assert CLAIMS["rewritten"](PAGE) == PAGE, "run python benchmarks/claims.py"
 
 
-@pytest.mark.parametrize("row", ["InstAParam-at-width-64", "InstAParam", "InstAParam-single"])
-def test_the_docs_hold_the_accuracy_of_guessing_the_class_from_one_block(row):
-    file = ROOT / f"benchmarks/results/full-cifar10/{row}-seed0/results.json"
-    run = json.loads(file.read_bytes())
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.folder)
+def test_a_full_scale_row_resolves_and_its_stored_run_has_its_settings(row):
+    planned = load_settings(row.preset).spec(row.settings)
+    assert planned.data.classes is None
+    if row.file.exists():
+        stored = Spec.resolve(read_results(row.file)["spec"])
+        keys = {line.partition("=")[0] for line in planned.differences(stored)}
+        assert keys <= {"data.source", "model.encoder_weights"}
+
+
+def test_the_docs_hold_the_accuracy_of_guessing_the_class_from_one_block():
+    run = read_results(ROOT / "benchmarks/results/full-cifar10/InstAParam-seed0/results.json")
     shares = np.reshape(run["routing"], (5, 2, -1))  # tasks, classes, blocks
-    accuracy = 50 + 50 * abs(shares[:, 0] - shares[:, 1])
-    ranked = np.sort(accuracy).mean(0)
-    shuffled = run["routing_diagnostics"]["shuffled_accuracy"]
-    cells = f"| {shuffled:.1f} | {ranked[-1]:.1f} | {ranked[-10]:.1f} |"
-    assert cells in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    ranked = np.sort(50 + 50 * abs(shares[:, 0] - shares[:, 1])).mean(0)
+    for figure in (run["routing_diagnostics"]["shuffled_accuracy"], ranked[-1], ranked[-10]):
+        assert f"{figure:.1f}" in PAGE

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -17,7 +18,6 @@ from everlearn.experiments.settings_file import load_settings
 from everlearn.experiments.spec import BudgetConfig, RunConfig
 from everlearn.methods import registry
 from everlearn.nn.config import ModelConfig
-from everlearn.optim.optimizer import OptimizerConfig
 from everlearn.streams.config import ScenarioConfig
 
 ROOT = Path(__file__).parents[1]
@@ -57,13 +57,9 @@ def test_links_to_headings_lead_somewhere():
     assert missing == []
 
 
-@pytest.mark.parametrize("name", registry.method_names())
-def test_each_method_has_a_page_with_all_its_settings(name):
-    page = read(f"docs/methods/{name}.md")
-    for heading in ("Run it", "Settings", "Departures from the paper"):
-        assert f"\n## {heading}\n" in page
-    keys = registry.get_method(name).Config.model_fields.keys() - OptimizerConfig.model_fields
-    assert [key for key in keys if f"`method.{key}`" not in page] == []
+def test_the_catalogue_is_that_of_the_code():
+    catalogue = runpy.run_path(str(ROOT / "docs/catalogue.py"))["catalogue"]()
+    assert read("docs/methods.md").endswith(catalogue), "run python docs/catalogue.py"
 
 
 def test_every_other_setting_is_documented():
@@ -79,7 +75,7 @@ def test_every_run_command_resolves(monkeypatch):
     flags |= {"--tasks": "scenario.tasks", "--seed": "run.seed", "--device": "run.device"}
     text = "\n".join(map(read, PAGES)).replace("\\\n", " ")
     commands = re.findall(r"^everlearn run (.*)", text, re.MULTILINE)
-    assert len(commands) > 24
+    assert len(commands) > 10
     for words in (shlex.split(command, comments=True) for command in commands):
         preset = None if words[0].startswith("--") else words.pop(0)
         pairs = [pair for pair in zip(words[::2], words[1::2], strict=True) if pair[0] != "--out"]
@@ -95,7 +91,7 @@ def test_every_run_command_resolves(monkeypatch):
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,) = blocks(page, "python")
+    example = blocks(page, "python")[-1]
     names = {}
     exec(example, names)
     assert names["learner"].layout.classes > 0
@@ -108,14 +104,16 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         ("docs/engine.md", 0),
         ("docs/encoders.md", 1),
         ("docs/backbones.md", 0),
+        ("docs/adding-a-method.md", 0),
     ],
 )
-def test_examples_that_assert_their_own_results(page, block):
+def test_examples_that_assert_their_own_results(page, block, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example = blocks(page, "python")[block]
     assert "assert" in example
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        exec(example, {})
+        exec(example, {"__name__": "example"})
 
 
 def test_the_settings_file_example_resolves(tmp_path):

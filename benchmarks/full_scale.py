@@ -1,0 +1,189 @@
+"""Make the full-scale runs of docs/results.md, in order, with seed 0.
+
+    python benchmarks/full_scale.py [--data DATA] [--runs runs/full-scale] [--list]
+
+A row that is stored in benchmarks/results is skipped, and a stopped one resumes. DATA holds
+`cifar100/` and `cifar10/`; without it they are downloaded. Afterwards, run claims.py.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import everlearn
+from everlearn.experiments.results import write_results
+from everlearn.experiments.settings_file import load_settings
+
+RESULTS = Path(__file__).with_name("results")
+
+
+class Row(NamedTuple):
+    name: str
+    published: float | None
+    protocol: str
+    """Whether it is the paper's."""
+    folder: str
+    preset: str
+    settings: dict[str, Any]
+
+    @property
+    def file(self) -> Path:
+        return RESULTS / self.folder / "results.json"
+
+
+LITE0 = {"model.encoder": "timm/efficientnet_lite0.ra_in1k"}
+ONE_PAIR = {"method.relation_pairs": 1}
+
+
+def method(name: str) -> dict[str, Any]:
+    return {"method.name": name}
+
+
+def table3(name: str, published: float, pyramid: str, trained: bool) -> Row:
+    settings = LITE0 | {"model.pyramid": pyramid, "model.train_encoder": trained}
+    protocol = "Other lite0 weights" if trained else "Other lite0 weights, wholly frozen"
+    folder = f"full-scale/{'trained' if trained else 'fixed'}-{pyramid}"
+    return Row(name, published, protocol, folder, "mufan-table3-cifar100", settings)
+
+
+def survey(name: str, published: float | None, protocol: str) -> Row:
+    folder = f"full-scale/class-incremental-{name}"
+    return Row(f"`{name}`", published, protocol, folder, "class-incremental-cifar100", method(name))
+
+
+def pretrained(name: str, published: float) -> Row:
+    folder = f"full-scale/pretrained-{name}"
+    return Row(f"`{name}`", published, "Our rates", folder, "pretrained-cifar100", method(name))
+
+
+def task_free(name: str, published: float) -> Row:
+    folder = f"full-scale/task-free-{name}"
+    protocol = "Memory assumed"
+    return Row(f"`{name}`", published, protocol, folder, "mufan-table2-cifar100", method(name))
+
+
+TABLES = {
+    "MuFAN's Tables 1 and 3: CIFAR-100, 20 tasks, task given": [
+        Row("`er-ring`", 61.3, "Yes", "full-scale/er-ring", "split-cifar100", method("er-ring")),
+        table3("Fixed standard: a linear head", 61.9, "standard", trained=False),
+        table3("Fixed bottom-up", 64.0, "bottom-up", trained=False),
+        table3("Trained standard", 62.8, "standard", trained=True),
+        table3("Trained bottom-up", 55.0, "bottom-up", trained=True),
+        table3("Top-down: `er-ring` behind the encoder", 69.3, "top-down", trained=False),
+        Row(
+            "`mufan`",
+            75.9,
+            "Other lite0 weights, wholly frozen; one pair a step",
+            "full-scale/mufan",
+            "split-cifar100",
+            method("mufan") | LITE0 | ONE_PAIR,
+        ),
+        Row(
+            "`mufan`, with a third party's copy of the paper's weights",
+            75.9,
+            "Wholly frozen; one pair a step",
+            "mufan-table1-cifar100/MuFAN-seed0",
+            "split-cifar100",
+            method("mufan") | ONE_PAIR,
+        ),
+        Row(
+            "`slda` with all views, storing no image",
+            None,
+            "The same encoder, at 32 pixels",
+            "full-scale/slda",
+            "split-cifar100",
+            method("slda") | LITE0 | {"method.views": "all", "method.input_size": 32},
+        ),
+    ],
+    "Soutif-Cormerais et al.: CIFAR-100, 20 tasks, class-incremental": [
+        survey("er", 28.2, "A plain reservoir"),
+        survey("er-ace", None, ""),
+        survey("derpp", None, ""),
+        survey("scr", None, ""),
+        survey("mose", None, ""),
+    ],
+    "InstAParam's Table 1: CIFAR-10, 5 tasks, task given": [
+        Row(
+            "`instaparam`",
+            83.8,
+            "Width 32; our rates",
+            "full-scale/instaparam",
+            "full-cifar10",
+            method("instaparam"),
+        ),
+        Row(
+            "`instaparam` with a random path for each task",
+            None,
+            "Width 32",
+            "full-scale/instaparam-random",
+            "full-cifar10",
+            method("instaparam") | {"method.routing": "random-per-task"},
+        ),
+        Row(
+            "`instaparam-guided`",
+            None,
+            "Not the paper's method; width 32",
+            "full-cifar10/InstAParam-seed0",
+            "full-cifar10",
+            method("instaparam-guided"),
+        ),
+        Row(
+            "`independent`",
+            81.5,
+            "Width 32; our rate",
+            "full-cifar10/Independent-seed0",
+            "full-cifar10",
+            method("independent"),
+        ),
+        Row(
+            "`ewc`",
+            73.0,
+            "Width 32; our rate and λ",
+            "full-cifar10/EWC-seed0",
+            "full-cifar10",
+            method("ewc"),
+        ),
+    ],
+    "InstAParam's Table 2: CIFAR-100, pre-trained on task 1 of 10": [
+        pretrained("instaparam", 54.4),
+        pretrained("independent", 52.3),
+        pretrained("ewc", 44.0),
+    ],
+    "MuFAN's Table 2: CIFAR-100, task-free": [
+        task_free("er", 20.5),
+        task_free("derpp", 20.7),
+        Row(
+            "`mufan`",
+            39.6,
+            "Memory assumed; ResNet-18 encoder; one pair a step; shuffled classes",
+            "mufan-table2-cifar100/MuFAN-S=5-seed0",
+            "mufan-table2-cifar100",
+            method("mufan")
+            | ONE_PAIR
+            | {"model.encoder": "timm/resnet18.a1_in1k", "scenario.class_order": "shuffled"},
+        ),
+    ],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--runs", type=Path, default=Path("runs/full-scale"))
+    parser.add_argument("--list", action="store_true", help="only name the rows that are left")
+    arguments = parser.parse_args()
+    for row in (row for rows in TABLES.values() for row in rows if not row.file.exists()):
+        print(row.folder, flush=True)
+        if arguments.list:
+            continue
+        source = load_settings(row.preset).spec(row.settings).data.source
+        data = arguments.data / source if arguments.data else source
+        out = arguments.runs / Path(row.folder).name
+        results = everlearn.run(row.preset, data=data, settings=row.settings, out=out)
+        results["spec"]["data"]["source"] = source  # the fingerprint says which images they were
+        row.file.parent.mkdir(parents=True, exist_ok=True)
+        write_results(row.file, results)
+
+
+if __name__ == "__main__":
+    main()
