@@ -17,6 +17,7 @@ _HOST = "Any address but loopback needs a token in EVERLEARN_TOKEN."
 _KEEP = "How many images to keep for review. 100 by default, and 0 if read-only."
 _INBOX = "A folder of unlabelled images, whose best ones Review offers."
 _CAMERA = "A camera to follow, as for watch. Repeat for more."
+_INSPECT = "Create a model that learns good parts alone, and finds defects."
 _FAST = "Create a model that answers sooner, at some cost in accuracy."
 
 
@@ -26,6 +27,7 @@ def serve(
     port: Annotated[int, Option(metavar="P", min=0, max=65535, help="0 takes a free one.")] = 8000,
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
     fast: Annotated[bool, Option("--fast", help=_FAST)] = False,
+    inspect: Annotated[bool, Option("--inspect", help=_INSPECT)] = False,
     keep: Annotated[int | None, Option(metavar="N", min=0, max=1000, help=_KEEP)] = None,
     inbox: Annotated[Path | None, Option(metavar="DIR", help=_INBOX)] = None,
     camera: Annotated[list[str] | None, Option(metavar="[NAME=]SOURCE", help=_CAMERA)] = None,
@@ -61,8 +63,8 @@ def serve(
         is_new = not path.exists()  # said aloud, because its name may be a typo
         classifier: Any
         if is_exported:
-            if settings or fast:
-                raise InputError("An exported model takes neither --set nor --fast.")
+            if settings or fast or inspect:
+                raise InputError("An exported model takes no --set, --fast or --inspect.")
             classifier = ExportedFile(path)
         else:
             classifier = Classifier.shared(
@@ -70,6 +72,7 @@ def serve(
                 settings=settings,
                 defaults={"classifier.thumbnails": True},
                 fast=fast,
+                inspect=inspect,
                 device=device,
                 create=not read_only,
             )

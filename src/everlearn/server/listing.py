@@ -37,7 +37,10 @@ class Answered:
 
     @property
     def label(self) -> str | None:
-        return self.prediction.label if self.prediction else None
+        """A rejected part is shown with its product, however strange it is."""
+        if self.prediction is None:
+            return None
+        return self.prediction.top[0].label if self.kind == "defective" else self.prediction.label
 
 
 def kind_of(group: list[Answered]) -> str:

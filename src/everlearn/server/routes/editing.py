@@ -188,6 +188,12 @@ async def crop(service: Writable, body: Crop) -> Changed:
     return await service.change(lambda model: model.set_crop(body.box, taught=body.taught))
 
 
+@router.post("/inspect")
+async def start_inspecting(service: Writable) -> Changed:
+    """Make a model without images an inspecting one, for good."""
+    return await service.change(lambda model: model.start_inspecting())
+
+
 def _ids(ids: list[str]) -> list[str] | None:
     """The classifier takes a string that is no id for a path, which a request must never name."""
     for id in filter(os.path.lexists, ids):

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from everlearn.classifier.results import Evaluation, InspectionReport, Suspect, Tuning
 from everlearn.core.errors import InputError
@@ -15,7 +16,8 @@ router = APIRouter(tags=["Quality"])
 
 
 class Tune(Body):
-    precision: Fraction
+    precision: Fraction | None = Field(None, description="0 clears it.")
+    false_rejects: Fraction | None = Field(None, description="For an inspecting model.")
 
 
 class Confirm(Body):
@@ -81,5 +83,9 @@ async def preview_tuning(service: Served, precision: Fraction = 0.95) -> Tuning:
 
 @router.post("/tune")
 async def tune(service: Writable, body: Tune) -> Changed:
-    """Answer only when sure enough for this precision. 0 clears it."""
-    return await service.change(lambda model: model.tune(body.precision))
+    """Set the precision, or the share of good parts to reject."""
+    if (body.precision is None) == (body.false_rejects is None):
+        raise InputError("Give either precision or false_rejects.")
+    if (precision := body.precision) is not None:
+        return await service.change(lambda model: model.tune(precision))
+    return await service.change(lambda model: model.tune_rejects(body.false_rejects))
