@@ -23,7 +23,7 @@ class BalancedReplay(everlearn.ReplayLearner):
     def observe(self, batch: Batch) -> dict[str, Tensor]:
         for _ in self.updates(batch):
             past = self.memory.sample(self.config.replay_size)
-            logits, past_logits = self.net.forward_groups(batch.images, self.augment(past.images))
+            logits, past_logits = self.net.forward_groups(batch.images, past.images)
             each = torch.cat(
                 [self.image_losses(logits, batch), self.image_losses(past_logits, past)]
             )
