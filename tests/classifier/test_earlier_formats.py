@@ -64,7 +64,8 @@ def test_a_fixed_size_model_keeps_its_sums_and_its_sample(stored):
 def test_a_file_stays_as_it_is_until_it_learns(stored, name):
     classifier, path = stored(name)
     path.chmod(0o600)
-    classifier.history()
+    with pytest.raises(InputError):
+        classifier.rename("misspelt", "name")
     assert not path.read_bytes().startswith(b"SQLite")
     classifier.learn(pairs("green", numbers=[0]))
     assert (path.read_bytes()[:6], path.stat().st_mode & 0o777) == (b"SQLite", 0o600)

@@ -3,6 +3,7 @@
 import copy
 from datetime import timedelta
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -251,6 +252,20 @@ def test_a_new_crop_needs_a_choice_and_each_choice_is_exact(blank, tmp_path):
         model.set_crop(None, "reread")
     model.set_crop(None, "remove")
     assert (model.classes, model.info()["removed"]) == ({}, 12)
+    with pytest.raises(CropUndecided):
+        model.restore(model.removed()[0].change)
+    model.set_crop(HALF)
+    model.restore(model.removed()[0].change)
+    assert answers(model) == pytest.approx(answers(cropped), abs=1e-5)
+
+
+def test_a_restored_first_lesson_brings_its_white_level_back(blank):
+    model = copy.copy(blank)
+    model.learn(np.arange(4096, dtype=np.uint16).reshape(64, 64), "ramp")
+    model.undo()
+    assert model.info()["settings"]["data.white_level"] is None
+    model.restore(model.removed()[0].change)
+    assert model.info()["settings"]["data.white_level"] == 4095
 
 
 def test_a_merge_of_different_crops_needs_one_to_be_chosen(blank, shop):

@@ -1,3 +1,4 @@
+import copy
 import os
 import resource
 import shutil
@@ -116,6 +117,40 @@ def test_saving_over_another_program_s_change_is_refused(path):
     assert Classifier.load(path).classes == {"red": 6, "blue": 6}
 
 
+def test_saving_over_a_newly_deployed_model_or_a_changed_copy_is_refused(path, other, tmp_path):
+    (link := tmp_path / "current").symlink_to(path)
+    classifier = Classifier.load(link)
+    classifier.save(tmp_path / "copy")
+    Classifier.shared(tmp_path / "copy").learn(pairs("green"))
+    link.unlink()
+    link.symlink_to(other)
+    for target in (link, tmp_path / "copy"):
+        with pytest.raises(ChangedMeanwhile):
+            classifier.save(target)
+
+
+def test_a_model_can_be_copied_inside_its_block(path, tmp_path):
+    with Classifier.editing(path) as classifier:
+        classifier.learn(pairs("blue"))
+        assert classifier.select("blue").classes == {"blue": 6}
+        assert copy.deepcopy(classifier).classes == {"red": 6, "blue": 6}
+        classifier.export(tmp_path / "shared.everlearn")
+
+
+def test_what_a_later_lesson_overruled_or_undo_took_back_can_be_erased(path, tmp_path):
+    server, shared = Classifier.shared(path), tmp_path / "shared.everlearn"
+    server.learn(photo("pink", 0), "Alice")
+    server.learn(photo("pink", 0), "pink")
+    server.export(shared)
+    assert b"Alice" not in shared.read_bytes()
+    paths = [each.path for each in server.samples()]
+    server.learn([photo("red", 5)], "Bob", note="private")
+    server.undo()
+    assert [each.path for each in server.samples()] == paths
+    server.forget(removed=True)
+    assert not any(trace in path.read_bytes() for trace in (b"Bob", b"private"))
+
+
 def test_save_does_not_replace_a_file_of_another_kind(path, tmp_path):
     photo("red", 0).save(picture := tmp_path / "photo.png")
     run_sql(tmp_path / "notes.db", "CREATE TABLE notes (text)")
@@ -139,6 +174,7 @@ def test_a_failed_block_changes_nothing(path, weights, tmp_path):
         with pytest.raises(KeyboardInterrupt), editing as classifier:
             classifier.learn(pairs("blue"))
             raise KeyboardInterrupt
+        assert "blue" not in classifier.classes
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
 
 
@@ -260,9 +296,9 @@ def test_the_copy_to_share_answers_alike_and_holds_nothing_private(path, weights
     for _ in range(2):
         server.export(shared)
     assert not any(trace in shared.read_bytes() for trace in traces)
-    copy = Classifier.shared(shared, settings={"model.encoder_weights": weights})
-    assert answers(copy) == pytest.approx(answers(server), abs=1e-6)
-    copy.learn(pairs("green"))
+    received = Classifier.shared(shared, settings={"model.encoder_weights": weights})
+    assert answers(received) == pytest.approx(answers(server), abs=1e-6)
+    received.learn(pairs("green"))
     with pytest.raises(InputError, match="would replace it"):
         server.export(shared)
 

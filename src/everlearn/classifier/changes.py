@@ -1,10 +1,8 @@
 """The history in words. It is made from the rows each time, so it names nothing that is erased."""
 
-import json
 from collections import Counter, defaultdict
 from datetime import datetime
 from sqlite3 import Connection
-from typing import Any
 
 import numpy as np
 
@@ -124,10 +122,10 @@ def _description(
         case "rename" | "join":
             return _renaming(db, record)
         case "crop":
-            box = _option(db, record, "data.crop")
+            box = history.options_set(db, "data.crop").get(record.number)
             return f"Set the crop to {box_text(box)}" if box else "Cleared the crop"
         case "tune":
-            if tuning := _option(db, record, "tuning"):
+            if tuning := history.options_set(db, "tuning").get(record.number):
                 return f"Asked for {100 * tuning['precision']:g}% precision"
             if _sets_false_rejects(db, record):
                 return "Set the share of false rejects"
@@ -146,12 +144,6 @@ def _renaming(db: Connection, record: ChangeRecord) -> str:
     )
     new, old = (name for (name,) in db.execute(query, [record.number]))
     return f"{'Joined' if record.kind == 'join' else 'Renamed'} “{old}” to “{new}”"
-
-
-def _option(db: Connection, record: ChangeRecord, key: str) -> Any:
-    query = "SELECT value FROM options WHERE change = ? AND key = ?"
-    row = db.execute(query, [record.number, key]).fetchone()
-    return row and json.loads(row[0])
 
 
 def _sets_false_rejects(db: Connection, record: ChangeRecord) -> bool:

@@ -14,7 +14,7 @@ from everlearn.classifier.session import Session
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.data.frames import EVERY_FRAME
 from everlearn.data.items import some
-from everlearn.store.contents import ImageRecord, read_images
+from everlearn.store.contents import NEW_REGION, ImageRecord, read_images
 
 CHOICES = ("keep", "reread", "remove")
 
@@ -35,6 +35,8 @@ def set_crop(session: Session, box: Box | None, taught: str | None) -> None:
             )
         edit = transaction.begin("crop")
         edit.set_option("data.crop", box)
+        if taught != "keep":
+            edit.set_option(NEW_REGION, True)
         if not model.classes or taught == "keep":
             return
         model.require_editable(f"{taught} its images")

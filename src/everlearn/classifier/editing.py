@@ -111,7 +111,7 @@ def rename(transaction: Transaction, old: str, new: str, join: bool) -> None:
 def keep_only(db: Connection, labels: np.ndarray) -> None:
     """Turn a copy of a model into one that was only ever given these labels."""
     erasing.erase_history(db)
-    erasing.erase(db, labels=np.setdiff1d(read_labels(db, "TRUE")["id"], labels["id"]).tolist())
+    erasing.erase(db, np.setdiff1d(read_labels(db, "TRUE")["id"], labels["id"]).tolist())
     db.execute("DELETE FROM facts WHERE key = 'fit'")
     schema.revise(db)
 

@@ -21,7 +21,8 @@ Settings = Mapping[str, Any]
 def load(path: Path, settings: Settings, device: str) -> Session:
     db = FileStore(path).copy()
     session = Session(PrivateStore(lambda: db), device, path, settings)
-    session.origin = real_path(path), session.model.contents.revision
+    session.origin = path
+    _remember(session, path, session.model.contents.revision)
     return session
 
 
@@ -40,19 +41,24 @@ def follow(
 
 @contextmanager
 def holding(path: Path, settings: Settings, device: str, create: bool) -> Iterator[Session]:
-    """One transaction for all of the block. Afterwards the session has a copy of the file."""
+    """One transaction for all of the block. Afterwards, the file is copied if it is needed."""
     file = _store(path, settings if create else None, device)
-    session = None
+    session = before = None
     try:
         with file.writing() as db:
             session = Session(PrivateStore(lambda: db), device, path, settings)
-            session.path = path
+            session.path, before = path, session.model
             yield session
             session.store_relocation(db)
+    except BaseException:
+        if session and before:
+            session.model = before
+        raise
     finally:
-        if session is not None:
-            session.store, session.path = PrivateStore(FileStore(path).copy), None
-            session.origin = real_path(path), session.model.contents.revision
+        if session:
+            session.store = PrivateStore(FileStore(path).copy)
+            session.path, session.origin = None, path
+            _remember(session, path, session.model.contents.revision)
 
 
 def save(session: Session, path: Path) -> None:
@@ -62,22 +68,22 @@ def save(session: Session, path: Path) -> None:
             session.store_relocation(db)
         return
     with session.store.reading() as source, FileStore(path).writing(create=True) as db:
-        origin, revision = session.origin or (None, None)
-        if origin == target and schema.fact(db, "revision") not in (None, revision):
+        is_known = session.known_paths & {path.absolute(), target}
+        if is_known and schema.fact(db, "revision") not in (None, *session.known_revisions):
             raise ChangedMeanwhile(
-                f"{path} has changed since it was loaded, and saving would lose that change. Save "
-                "to another file and merge the two, or use Classifier.editing."
+                f"{path} has changed since this model was loaded or saved there, and that would "
+                "be lost. Save to another file and merge the two, or use Classifier.shared."
             )
         mirror(source, db)
         session.store_relocation(db)
         saved = schema.fact(db, "revision")
-    if origin in (None, target):
-        session.origin = target, saved
+    session.origin = session.origin or path
+    _remember(session, path, saved)
 
 
 def share(session: Session, path: Path) -> None:
     """Write the present model without its paths, notes, thumbnails, removed images or history."""
-    own = (session.path, session.origin and session.origin[0])
+    own = session.path, session.origin
     if real_path(path) in (real_path(each) for each in own if each):
         raise InputError(f"The copy to share cannot replace the model itself, {path}.")
     with session.reading() as (source, model):
@@ -87,7 +93,7 @@ def share(session: Session, path: Path) -> None:
             f"A {model.spec.name} model may hold taught pictures in its replay memory, so there is "
             "no copy to share. Export it to ONNX."
         )
-    erasing.erase_private_parts(db)
+    erasing.erase_private_parts(db, model.contents)
     schema.revise(db)
     contents = Contents.read(db)
     model.open(db, contents, contents.settings, "cpu", earlier=model, changed=True)
@@ -95,6 +101,12 @@ def share(session: Session, path: Path) -> None:
     with FileStore(path).writing(create=True) as target:
         _require_nothing_to_lose(target, path)
         mirror(db, target)
+
+
+def _remember(session: Session, path: Path, revision: str) -> None:
+    """Under both names, as a link may lead to another model by the time of the next save."""
+    session.known_paths |= {path.absolute(), real_path(path)}
+    session.known_revisions.add(revision)
 
 
 def _store(path: Path, new: Settings | None, device: str) -> FileStore:

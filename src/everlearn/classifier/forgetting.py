@@ -32,13 +32,14 @@ def forget(session: Session, classes: Any, images: Any, label: Any, removed: boo
         before = read_images(db, labels["image"])
         if len(labels):
             transaction.begin("forget", final=True)
-            erasing.erase(db, labels=labels["id"].tolist())
+            erasing.erase(db, labels["id"].tolist())
         gone = [before[each] for each in before.keys() - read_images(db, labels["image"]).keys()]
         # First, so that a forget that is killed halfway can be given again.
-        EmbeddingCache.of_piles().erase(image.digest for image in gone)
-        if path := session.path or (session.origin and session.origin[0]):
+        digests = {digest for image in gone for digest in (image.digest, image.file)}
+        EmbeddingCache.of_piles().erase(digests)
+        if path := session.path or session.origin:
             EmbeddingCache.of_lessons(path).discard()
-            review.forget(path, [digest for image in gone for digest in (image.digest, image.file)])
+            review.forget(path, digests)
     return _count(model, labels)
 
 
@@ -48,11 +49,11 @@ def _to_erase(
     """Labels, whether or not they are in force."""
     model.require_editable("forget exactly")
     labels = read_labels(db, "TRUE")
-    is_removed = ~np.isin(labels["image"], model.contents.labels["image"])
-    goes = is_removed & removed
+    goes = ~np.isin(labels["id"], model.contents.labels["id"]) & removed
     if not removed or classes is not None or images is not None:
         choice = Choice(db, model, classes, images, label, removed_too=True)
         goes |= np.isin(labels["id"], choice.among(labels)["id"])
+    is_removed = ~np.isin(labels["image"], model.contents.labels["image"])
     # An image that is in no class now must not be restorable under some earlier label.
     goes |= is_removed & np.isin(labels["image"], labels["image"][goes])
     return labels[goes]

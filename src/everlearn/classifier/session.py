@@ -22,7 +22,7 @@ from everlearn.heads.methods import METHODS
 from everlearn.store import erasing, schema
 from everlearn.store.contents import Contents
 from everlearn.store.database import PrivateStore, Store, in_memory
-from everlearn.store.history import Edit
+from everlearn.store.history import Edit, next_to_redo
 
 
 @dataclass
@@ -52,8 +52,11 @@ class Session:
         self.store, self.device, self.name = store, device, name
         self.path: Path | None = None
         """The file that changes go to."""
-        self.origin: tuple[Path, str] | None = None
-        """The file that a copy came from, and its revision when it was last loaded or saved."""
+        self.origin: Path | None = None
+        """The file that a copy in memory came from."""
+        self.known_paths: set[Path] = set()
+        self.known_revisions: set[str] = set()
+        """What it has loaded or saved. Any other revision at those paths is someone else's work."""
         self.last_change: Change | None = None
         self._writer, self._opening = threading.RLock(), threading.Lock()
         self._relocation: dict[str, Any] = {}
@@ -102,7 +105,8 @@ class Session:
     def _finish(self, transaction: Transaction) -> Model:
         db, before = transaction.db, transaction.model
         self.store_relocation(db)
-        erasing.erase_expired(db)
+        if not next_to_redo(db):  # which may need what has expired
+            erasing.erase_expired(db)
         schema.revise(db)
         after = self._open(db, before, changed=True)
         (change,) = changes.describe(db, after.contents, transaction.change_id)

@@ -69,7 +69,10 @@ class Prepared:
         return all(each.image.digest in self.features for each in lacking(db, model, self.offers))
 
     def write_images(self, db: Connection) -> None:
-        add_images(db, (offer.image for offer in self.distinct))
+        # A taught image keeps its path, or undoing this lesson could leave it with a wrong one.
+        taught = {image for image, _ in _taught_keys(self.model, self.distinct)}
+        images = (offer.image for offer in self.distinct)
+        add_images(db, (each._replace(path=None) if each.id in taught else each for each in images))
         keeps_features = self.model.spec.is_closed_form
         for image, reading, _ in self.distinct:
             found = self.features.get(image.digest, {}) if keeps_features else {}
@@ -157,7 +160,7 @@ def _write_lesson(transaction: Transaction, prepared: Prepared, note: str | None
 
     edit = transaction.begin("learn", final=not model.is_editable)
     if (white := prepared.framing.white) != model.spec.framing.white:
-        edit.set_option("data.white_level", white)
+        edit.set_option(history.WHITE_LEVEL, white)
         text = f"This model takes {white:g} as white in high-bit images (data.white_level)."
         transaction.notices.append(Notice("white level", text))
     if new and not model.is_editable:

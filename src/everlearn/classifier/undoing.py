@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from everlearn.classifier.errors import NothingToUndo, NotLatest
+from everlearn.classifier.errors import CropUndecided, NothingToUndo, NotLatest
+from everlearn.classifier.reading import as_box, box_text
 from everlearn.classifier.results import Notice
 from everlearn.classifier.session import Transaction
 from everlearn.core.errors import InputError
 from everlearn.data.items import some
-from everlearn.store import erasing, history
-from everlearn.store.contents import NO_LESSON, read_labels
+from everlearn.store import erasing, history, schema
+from everlearn.store.contents import NEW_REGION, NO_LESSON, read_labels
 from everlearn.store.history import ChangeRecord
 
 _OLDER_LESSON = "To take back a lesson, give its number from history."
@@ -65,7 +66,12 @@ def restore(transaction: Transaction, change_id: str) -> None:
     rows = erasing.labels_taken_by(db, found[0])
     known = set(present[["image", "lesson"]].tolist())
     missing = [key not in known for key in rows[["image", "lesson"]].tolist()]
-    transaction.begin("restore").add(rows[missing])
+    _require_same_region(transaction, found[0])
+    white = history.options_set(db, history.WHITE_LEVEL).get(found[0].number)
+    edit = transaction.begin("restore")
+    edit.add(rows[missing])
+    if white is not None and transaction.model.spec.data.white_level is None:
+        edit.set_option(history.WHITE_LEVEL, white)
 
 
 def labels_of_lesson(labels: np.ndarray, lesson: int) -> np.ndarray:
@@ -75,6 +81,22 @@ def labels_of_lesson(labels: np.ndarray, lesson: int) -> np.ndarray:
     if lesson not in numbers:
         raise InputError(f"There is no lesson {lesson}. The model has: {some(numbers, 20)}.")
     return labels[labels["lesson"] == lesson]
+
+
+def _require_same_region(transaction: Transaction, change: ChangeRecord) -> None:
+    db = transaction.db
+    in_force = {each.number for each in history.read_changes(db) if each.in_force}
+    if not any(n >= change.number and n in in_force for n in history.options_set(db, NEW_REGION)):
+        return
+    crop = schema.fact(db, "settings")["data.crop"]
+    for number, box in history.options_set(db, "data.crop").items():
+        if number < change.number and (number in in_force or number == history.ALWAYS):
+            crop = box
+    if as_box(crop) != transaction.model.spec.data.crop:
+        raise CropUndecided(
+            f"These images were read with the crop {box_text(as_box(crop))}, and the model now "
+            "reads another region. Teach them again, or set that crop first."
+        )
 
 
 def _require_expected(change: ChangeRecord | None, expected: str | None, verb: str) -> None:

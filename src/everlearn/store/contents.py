@@ -21,6 +21,9 @@ NO_LESSON = 0
 FALSE_REJECTS_KEY, ALL_CLASSES = "false rejects of ", 0
 """With a class id after it, the key of an option of an inspecting model."""
 
+NEW_REGION = "new region"
+"""An option that marks a crop which shows something else than the one before it."""
+
 LABEL = np.dtype(
     [(name, np.int64) for name in ("id", "image", "reading", "class", "lesson", "turn", "held_out")]
 )
@@ -78,6 +81,7 @@ class Contents:
         tuning = options.pop("tuning", None)
         tuned = [key for key in options if key.startswith(FALSE_REJECTS_KEY)]
         shares = {int(key.removeprefix(FALSE_REJECTS_KEY)): options.pop(key) for key in tuned}
+        options.pop(NEW_REGION, None)
         labels = read_labels(db, LIVE)
         gone = read_labels(db, f"NOT {LIVE} AND NOT held_out")["image"]
         return cls(
@@ -108,11 +112,13 @@ class Contents:
         rows = self.under_one_id(self.lessons_labels)
         if not len(rows):
             return rows
+        # First one row for each image and class: the latest, with the number of the earliest.
         rows = rows[np.lexsort((rows["turn"], rows["class"], rows["image"]))]
         starts = np.flatnonzero(_differs(rows["image"]) | _differs(rows["class"]))
         latest = rows[np.append(starts[1:], len(rows)) - 1]
         latest["lesson"] = np.minimum.reduceat(rows["lesson"], starts)
         latest["id"] = np.minimum.reduceat(rows["id"], starts)
+        # Then, of each image's classes, only those that it was given last.
         is_first = _differs(latest["image"])
         last_turns = np.maximum.reduceat(latest["turn"], np.flatnonzero(is_first))
         counting = latest[latest["turn"] == last_turns[is_first.cumsum() - 1]]
@@ -177,7 +183,7 @@ def read_images(db: Connection, ids: np.ndarray | None = None) -> dict[int, Imag
 
 
 def add_images(db: Connection, images: Iterable[ImageRecord]) -> None:
-    """An image that the model has already takes the new path, which is likelier to exist.
+    """An image that the model holds already takes the new path, unless that is None.
 
     Paths and notes are stored as JSON, because they need not be valid Unicode.
     """

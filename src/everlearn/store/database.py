@@ -122,7 +122,8 @@ class FileStore:
 
     def copy(self) -> Connection:
         with self.reading() as db:
-            return in_memory(db)
+            db.backup(copy := in_memory())  # quicker than `mirror`, but not for a writer's rows
+        return copy
 
     def _fill(self, db: Connection) -> None:
         schema.create(db)
@@ -188,24 +189,30 @@ class FileStore:
                     yield db
                     return
             if not is_sqlite:
-                self._upgrade()
-
-    def _upgrade(self) -> None:
-        """Replace a file of an earlier release, under the lock that its own writers take."""
-        target = real_path(self.path)
-        with locked(target.with_name(f".{target.name}.lock")):
-            with closing(self._connect(_PATIENCE_SECONDS)) as db:
-                if _is_sqlite(db):
+                target = real_path(self.path)
+                with locked(target.with_name(f".{target.name}.lock")):  # as its own writers do
+                    with closing(self._connect(_PATIENCE_SECONDS)) as db:
+                        if _is_sqlite(db):
+                            continue
+                    with self._converting(target) as db:
+                        yield db
                     return
-            remove_leftovers(target)
-            with (
-                self._earlier_format().reading() as migrated,
-                replacing(target) as scratch,
-                closing(sqlite3.connect(scratch)) as db,
-            ):
-                db.execute("PRAGMA journal_mode = OFF")
-                migrated.backup(db)
-            migrations.remove_side_files(target)
+
+    @contextmanager
+    def _converting(self, target: Path) -> Iterator[Connection]:
+        """A transaction on an earlier release's model, which replaces its file if it succeeds."""
+        remove_leftovers(target)
+        with self._earlier_format().reading() as migrated:
+            try:
+                migrated.execute("BEGIN")
+                yield migrated
+                with replacing(target) as scratch, closing(sqlite3.connect(scratch)) as db:
+                    db.execute("PRAGMA journal_mode = OFF")
+                    migrated.backup(db)
+                migrations.remove_side_files(target)
+            finally:
+                migrated.rollback()
+                self._migrated = None
 
     def _stat(self) -> os.stat_result | None:
         try:
@@ -250,10 +257,11 @@ def in_memory(source: Connection | None = None) -> Connection:
     """A copy of `source`, or else empty tables."""
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     _configure(db)
-    if source is None:
-        schema.create(db)
-    else:
-        source.backup(db)
+    schema.create(db)
+    if source is not None:
+        db.execute("BEGIN")
+        mirror(source, db)
+        db.execute("COMMIT")
     return db
 
 

@@ -8,20 +8,21 @@ from sqlite3 import Connection
 import numpy as np
 
 from everlearn.store import schema
-from everlearn.store.contents import FALSE_REJECTS_KEY, INACTIVE, LIVE, read_labels
+from everlearn.store.contents import FALSE_REJECTS_KEY, INACTIVE, LIVE, Contents, read_labels
 from everlearn.store.features import THUMBNAIL
 from everlearn.store.history import ALWAYS, ChangeRecord, read_changes
 
 KEPT = timedelta(days=30)
 
+_TAKEN_BY = f"CASE WHEN added IN {INACTIVE} THEN added ELSE removed END"
+"""The change that took a label away, if it is not live."""
 
-def removed_images(db: Connection, held_out: bool = False) -> dict[ChangeRecord, list[int]]:
+
+def removed_images(db: Connection) -> dict[ChangeRecord, list[int]]:
     """The images that have no live label, under the change that last took them away."""
     rows = db.execute(
-        f"SELECT image, CASE WHEN added IN {INACTIVE} THEN added ELSE removed END FROM labels "
-        f"WHERE NOT {LIVE} AND held_out <= ?1 "
-        f"AND image NOT IN (SELECT image FROM labels WHERE {LIVE} AND held_out <= ?1)",
-        [held_out],
+        f"SELECT image, {_TAKEN_BY} FROM labels WHERE NOT {LIVE} AND NOT held_out "
+        f"AND image NOT IN (SELECT image FROM labels WHERE {LIVE} AND NOT held_out)"
     ).fetchall()
     changes = {change.number: change for change in read_changes(db)} if rows else {}
     last = {image: changes[n] for image, n in sorted(rows, key=lambda row: changes[row[1]].since)}
@@ -42,21 +43,31 @@ def expiry(change: ChangeRecord) -> datetime:
 
 
 def erase_expired(db: Connection) -> None:
-    for change, images in removed_images(db, held_out=True).items():
-        if expiry(change) < datetime.now(UTC):
-            db.execute(
-                "UPDATE changes SET state = 'final' WHERE number = ? AND state = 'done'",
-                [change.number],
-            )
-            erase(db, images)
+    """A relabelling takes no image away, so it never expires."""
+    oldest = (datetime.now(UTC) - KEPT).isoformat(timespec="microseconds")
+    old = "(SELECT number FROM changes WHERE since < ? AND kind != 'relabel')"
+    query = f"SELECT id, {_TAKEN_BY} FROM labels WHERE NOT {LIVE} AND {_TAKEN_BY} IN {old}"
+    if rows := db.execute(query, [oldest]).fetchall():
+        # With an image go its labels from before it was relabelled.
+        images = [
+            image
+            for each, ids in removed_images(db).items()
+            if each.since < oldest
+            for image in ids
+        ]
+        db.executemany("DELETE FROM images WHERE id = ?", ([each] for each in images))
+        db.execute("DELETE FROM labels WHERE image NOT IN (SELECT id FROM images)")
+        db.executemany(
+            "UPDATE changes SET state = 'final' WHERE number = ? AND state = 'done'",
+            {(change,) for _, change in rows},
+        )
+        erase(db, [label for label, _ in rows])
 
 
-def erase(db: Connection, images: Iterable[int] = (), labels: Iterable[int] = ()) -> None:
-    """Delete these images and labels, and all that only they needed."""
-    db.executemany("DELETE FROM images WHERE id = ?", ([each] for each in images))
+def erase(db: Connection, labels: Iterable[int]) -> None:
+    """Delete these labels, and all that only they needed."""
     db.executemany("DELETE FROM labels WHERE id = ?", ([each] for each in labels))
     for statement in (
-        "DELETE FROM labels WHERE image NOT IN (SELECT id FROM images)",
         "DELETE FROM images WHERE id NOT IN (SELECT image FROM labels)",
         "DELETE FROM features WHERE rowid IN "
         "(SELECT rowid FROM features WHERE reading NOT IN (SELECT reading FROM labels))",
@@ -86,7 +97,7 @@ def drop_empty_changes(db: Connection) -> None:
 
 def erase_history(db: Connection) -> None:
     """Leave only the present model, with no change to undo and nothing to restore."""
-    erase(db, labels=read_labels(db, f"NOT {LIVE}")["id"].tolist())
+    erase(db, read_labels(db, f"NOT {LIVE}")["id"].tolist())
     for table, key in (("names", "class"), ("options", "key")):
         latest = f"(SELECT max(rowid) FROM {table} GROUP BY {key})"
         db.execute(f"DELETE FROM {table} WHERE change IN {INACTIVE}")
@@ -96,7 +107,14 @@ def erase_history(db: Connection) -> None:
     db.execute("DELETE FROM changes")
 
 
-def erase_private_parts(db: Connection) -> None:
+def erase_private_parts(db: Connection, contents: Contents) -> None:
+    """Labels that a later lesson has overruled go too, with what was read under earlier crops."""
+    labels, counting = contents.under_one_id(contents.lessons_labels), contents.taught
+    kept = set(counting[["reading", "class"]].tolist())
+    erase(
+        db,
+        [id for id, *key in labels[["id", "reading", "class"]].tolist() if tuple(key) not in kept],
+    )
     erase_history(db)
     db.execute("UPDATE images SET path = 'null'")
     db.execute("UPDATE lessons SET note = 'null'")

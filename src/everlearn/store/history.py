@@ -23,6 +23,8 @@ import numpy as np
 from everlearn.store import schema
 from everlearn.store.contents import LessonRecord
 
+WHITE_LEVEL = "data.white_level"
+
 ALWAYS = 0
 """Stands for the change of rows that no undo reaches."""
 
@@ -51,7 +53,8 @@ class Edit:
         if next_to_redo(db):
             db.execute(f"UPDATE labels SET removed = NULL WHERE removed IN {undone}")
             db.execute(f"DELETE FROM names WHERE change IN {undone}")
-            db.execute(f"DELETE FROM options WHERE change IN {undone}")
+            # A lesson's white level stays, for the day that the lesson is restored.
+            db.execute(f"DELETE FROM options WHERE change IN {undone} AND key != '{WHITE_LEVEL}'")
             db.execute("UPDATE changes SET state = 'dropped' WHERE state = 'undone'")
             db.execute(
                 "DELETE FROM changes WHERE state = 'dropped' "
@@ -134,6 +137,12 @@ def next_to_undo(db: Connection) -> ChangeRecord | None:
 def next_to_redo(db: Connection) -> ChangeRecord | None:
     row = db.execute("SELECT * FROM changes WHERE state = 'undone' ORDER BY number").fetchone()
     return row and ChangeRecord(*row)
+
+
+def options_set(db: Connection, key: str) -> dict[int, Any]:
+    """The value that each change gave an option, oldest first, whether or not it is in force."""
+    rows = db.execute("SELECT change, value FROM options WHERE key = ? ORDER BY change", [key])
+    return {change: json.loads(value) for change, value in rows}
 
 
 def set_state(db: Connection, change: ChangeRecord, state: str) -> None:
