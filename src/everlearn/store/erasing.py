@@ -64,7 +64,7 @@ def erase_expired(db: Connection) -> None:
         erase(db, [label for label, _ in rows])
 
 
-def erase(db: Connection, labels: Iterable[int]) -> None:
+def erase(db: Connection, labels: Iterable[int] = ()) -> None:
     """Delete these labels, and all that only they needed."""
     db.executemany("DELETE FROM labels WHERE id = ?", ([each] for each in labels))
     for statement in (
