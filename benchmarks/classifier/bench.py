@@ -5,74 +5,93 @@ import json
 import random
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
 import numpy as np
-import torch
 
-from everlearn.classifier import model_file
-from everlearn.classifier.index import Index, Row
-from everlearn.classifier.journal import Journal
+from everlearn import Classifier
+from everlearn.classifier.model import Effort
 from everlearn.classifier.reading import Reader
-from everlearn.classifier.spec import ModelSpec
-from everlearn.classifier.upkeep.evaluation import Answers, summarise
+from everlearn.classifier.teaching import teach
 from everlearn.data.sources import open_source
-from everlearn.kernels.allocator import keep_freed_memory
+from everlearn.store.embedding_cache import EmbeddingCache
 
 FIELDS = (
     *("beans-disease", "deeppcb-defects", "elpv-solar", "eurosat", "fsdd-spectrograms"),
     *("grocery-packages", "meter-digits", "svhn-digits", "flowers"),
 )
 RESULTS = Path(__file__).parents[1] / "results/classifier"
-CPU = torch.device("cpu")
 
 
-def blank_model(settings: dict):
-    return model_file.create(ModelSpec.resolve(settings), CPU)
+def model_of(classifier: Classifier):
+    return classifier._session.model
+
+
+class Encoded:
+    """Stands in for a lesson's cache, so that a model finds its embeddings ready."""
+
+    def __init__(self, bench: "Bench", embedder) -> None:
+        self.bench, self.width, self.dtype = bench, embedder.encoding.width, embedder.dtype
+
+    def read(self, identity: str, digests) -> dict[bytes, bytes]:
+        """The summary view comes first, so a model of that view alone reads the first columns."""
+        rows = self.bench.embeddings
+        return {each: rows[each][: self.width].astype(self.dtype).tobytes() for each in digests}
 
 
 class Bench:
-    """Teaches and scores as `learn` and `evaluate` do, but encodes each image only once.
+    """Teaches and answers as `learn` and `predict` do, but encodes each image only once.
 
     An image is its key: its digest and its label.
     """
 
-    def __init__(self, arguments: argparse.Namespace, name: str, blank) -> None:
-        in_fields = arguments.data / "fields" / name
-        opened = open_source(in_fields if in_fields.exists() else arguments.data / name)
-        self.blank, self.classes, self.items = blank, opened.class_names, {}
-        self.train, self.test = (self._keys(split) for split in (opened.train, opened.test))
+    def __init__(self, arguments: argparse.Namespace, train, test) -> None:
+        self.settings, self.items = arguments.settings, {}
+        self.train, self.test = self._keys(train), self._keys(test)
+        self.classes = list(dict.fromkeys(label for _, label in self.train))
         if arguments.validation:
             keys = random.Random(0).sample(self.train, len(self.train))
             self.train, self.test = keys[len(keys) // 3 :], keys[: len(keys) // 3]
-        journal = Journal(arguments.cache / name)
-        journal.path = arguments.cache / f"{name}.journal"  # kept, unlike a model's own
-        self.embeddings = blank.encoding.embed(
-            self.items, blank.spec.framing, Reader(strict=True), journal
-        )
+        blank = model_of(Classifier(settings=self.settings))
+        effort = Effort(Reader(strict=True), EmbeddingCache(arguments.cache), None)
+        self.embeddings = blank.embedder.to_store(self.items, blank.spec.framing, effort)
 
-    def stack(self, keys, model) -> torch.Tensor:
-        """The summary view comes first, so a model of that view alone reads the first columns."""
-        rows = np.stack([self.embeddings[digest] for digest, _ in keys])
-        return torch.from_numpy(rows[:, : model.embeddings.shape[1]]).float()
+    @classmethod
+    def of_set(cls, arguments: argparse.Namespace, name: str) -> "Bench":
+        in_fields = arguments.data / "fields" / name
+        opened = open_source(in_fields if in_fields.exists() else arguments.data / name)
+        bench = cls(arguments, opened.train, opened.test)
+        bench.classes = list(opened.class_names)
+        return bench
 
-    def teach(self, *lessons, blank=None):
-        model = blank or self.blank
+    def stack(self, keys) -> np.ndarray:
+        return np.stack([self.embeddings[digest] for digest, _ in keys]).astype(np.float32)
+
+    def teach(self, *lessons, settings: dict | None = None) -> Classifier:
+        classifier = Classifier(settings=self.settings | (settings or {}))
+        effort = Effort(Reader(strict=True), Encoded(self, model_of(classifier).embedder), None)
         for keys in lessons:
-            keys = list(dict.fromkeys(keys))
-            rows = self.stack(keys, model).numpy().astype(model.encoding.dtype)
-            lesson = Index.of_lesson([Row(*key) for key in keys], None)
-            model = model.taught(lesson, dict(zip(keys, rows, strict=True)))
-        return model
+            items = [replace(self.items[digest], label=label) for digest, label in keys]
+            teach(classifier._session, items, effort, None, None)
+        return classifier
 
-    def answers(self, model, keys) -> Answers:
-        scores = tuple(each.numpy() for each in model.scorer(self.stack(keys, model)))
-        predictions = list(model.predictor.answers([""] * len(keys), scores))
-        return Answers([label for _, label in keys], predictions, len(keys))
+    def predict(self, classifier: Classifier, keys) -> list:
+        width = model_of(classifier).embedder.encoding.width
+        return classifier.predict_embeddings(self.stack(keys)[:, :width], top=1)
 
-    def score(self, model, keys):
-        return summarise(self.answers(model, keys), model.classes)
+    def score(self, classifier: Classifier, keys) -> dict:
+        """In percent. The calibration error is over ten equal bins of confidence."""
+        found = self.predict(classifier, keys)
+        right = np.array([e.top[0].label == key[1] for e, key in zip(found, keys, strict=True)])
+        confidences = np.array([each.confidence for each in found])
+        gaps = np.bincount(np.minimum(10 * confidences, 9).astype(int), confidences - right)
+        return {
+            "accuracy": 100 * right.mean(),
+            "calibration_error": 100 * np.abs(gaps).sum() / len(keys),
+            "called_unknown": 100 * mean(each.label is None for each in found),
+        }
 
     def half_of_the_classes(self, seed: int) -> list[str]:
         return random.Random(seed).sample(self.classes, len(self.classes) // 2)
@@ -105,7 +124,7 @@ def main(description: str, studies: dict[str, Callable]) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("studies", nargs="+", choices=studies)
-    parser.add_argument("--cache", type=Path, default=Path("runs/classifier/cache"))
+    parser.add_argument("--cache", type=Path, default=Path("runs/classifier/embeddings.db"))
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--fast", action="store_true", help="use the int8 encoder")
     parser.add_argument("--size", type=int, help="the encoder's input size")
@@ -113,12 +132,13 @@ def main(description: str, studies: dict[str, Callable]) -> None:
         "--validation", action="store_true", help="score a third of the training images instead"
     )
     arguments = parser.parse_args()
-    keep_freed_memory()
     arguments.out.mkdir(parents=True, exist_ok=True)
     arguments.settings = {"classifier.fast": arguments.fast, "data.size": arguments.size}
     for name in arguments.studies:
         text = json.dumps({"settings": arguments.settings, **studies[name](arguments)}, indent=2)
-        file = name + "-fast" * arguments.fast + f"-{arguments.size}" * bool(arguments.size)
-        file += "-validation" * arguments.validation
+        variants = "fast" if arguments.fast else None, arguments.size
+        file = "-".join(str(part) for part in (name, *variants) if part)
+        if arguments.validation:
+            file += "-validation"
         (arguments.out / f"{file}.json").write_text(text + "\n")
         print(file, text, flush=True)

@@ -75,9 +75,9 @@ def server(flowers: Path, model: Path) -> dict:
 def build_large(flowers: Path, model: Path) -> dict:
     """With the release: 100,000 made-up embeddings in 1,000 classes, which cost as real ones do."""
     import torch
+    from everlearn.classifier.index import Index, Row
 
     from everlearn import Classifier
-    from everlearn.classifier.index import Index, Row
 
     torch.manual_seed(0)
     classifier = Classifier(device="cpu")
