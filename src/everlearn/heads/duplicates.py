@@ -17,7 +17,8 @@ HELD_OUT = 500
 _ALMOST_IDENTICAL = 0.02
 _SHARE_OF_USUAL = 0.3
 _GROUP_WEIGHT, _CLASS_WEIGHT = 4, 32
-_LARGEST_WHOLE, _FRAMES, _MOST_ROWS = 256, 16, 4000
+_LARGEST_WHOLE, _FRAMES = 256, 16
+_MOST_ROWS, _MOST_SCORES = 4000, 500_000
 _COLUMNS_ENOUGH, _GROUPS_ENOUGH, _BLOCK = 700, 128, 512
 
 
@@ -74,7 +75,8 @@ def choose_held_out(labels: np.ndarray, groups: np.ndarray, ranks: np.ndarray) -
     chosen = by_rank[np.argsort(turns, kind="stable")][:HELD_OUT]
     taken = np.zeros_like(sizes)
     wanted = np.where(sizes[chosen] > _LARGEST_WHOLE, _FRAMES, sizes[chosen])
-    taken[chosen] = np.where(np.cumsum(wanted) <= _MOST_ROWS, wanted, 0)
+    most_rows = np.clip(_MOST_SCORES // (int(labels.max()) + 1), HELD_OUT, _MOST_ROWS)
+    taken[chosen] = np.where(np.cumsum(wanted) <= most_rows, wanted, 0)
     return order[_occurrence(group) < taken[group]]
 
 
