@@ -119,7 +119,7 @@ def memory(model: Path, scenes: Scenes, frames: int = 100_000) -> dict:
     """The scene changes every 200 frames, and the camera hangs up after each 1,000."""
     shots = [scenes["closed"], scenes["open"], ImageOps.invert(scenes["open"])]
     pictures = (picture for picture in shots for _ in range(200))
-    clip = write_clip(model.with_name("loop.mp4"), pictures, fps=25, crf=28)
+    clip = write_clip(model.with_name("loop.mp4"), pictures, fps=25, crf=28, key_interval=25)
     resident, now = {}, {"everlearn_camera_frames_total": 0.0}
     with (
         RtspServer(model.parent, ("me", "pw")) as server,
@@ -141,7 +141,7 @@ def memory(model: Path, scenes: Scenes, frames: int = 100_000) -> dict:
                 now = metrics(port)
                 count = round(now["everlearn_camera_frames_total"])
                 resident[count] = round(now["process_resident_memory_bytes"] / 1e6)
-                rate = max(25, 1.5 * (count - seen) / seconds)  # a little more than it takes
+                rate = max(25, 1.4 * (count - seen) / seconds)  # a little more than it takes
         status = Path(f"/proc/{process.pid}/status").read_text()
     peak = round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
     tenths = [
@@ -163,12 +163,13 @@ def publish(clip: Path, address: str, count: int, rate: float) -> None:
     with av.open(clip) as source, av.open(address, "w", "rtsp", container_options=options) as sink:
         stream = sink.add_stream_from_template(source.streams.video[0])
         packets = [(bytes(each), each.is_keyframe) for each in source.demux() if each.size]
+        start = time.monotonic()
         for number, (content, is_key) in zip(range(count), itertools.cycle(packets)):
             packet = av.Packet(content)
             packet.stream, packet.is_keyframe, packet.time_base = stream, is_key, Fraction(1, 25)
             packet.pts = packet.dts = number
             sink.mux(packet)
-            time.sleep(1 / rate)
+            time.sleep(max(0, start + number / rate - time.monotonic()))
 
 
 @contextmanager

@@ -50,12 +50,14 @@ def add_h264(container, size, fps, **options):
     return stream
 
 
-def write_clip(path, pictures, fps=5, crf=18):
+def write_clip(path, pictures, fps=5, crf=18, key_interval=250):
     av = pytest.importorskip("av")
     with av.open(path, "w") as container:
         stream = None
         for picture in pictures:
-            stream = stream or add_h264(container, picture.size, fps, crf=str(crf))
+            stream = stream or add_h264(
+                container, picture.size, fps, crf=str(crf), g=str(key_interval)
+            )
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())
     return path
