@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,19 +10,12 @@ import pytest
 from cameras import DOORS, as_jpeg, filmed, scene
 
 from everlearn import InputError
-from everlearn.classifier.results import Guess, Prediction
+from everlearn.classifier.results import Guess, Inspection, Prediction
 from everlearn.live.camera import Camera
 from everlearn.live.model import Model
 from everlearn.live.regions import RegionFile, checked_regions
 from everlearn.live.sources import NamedSource
 from everlearn.live.sources.base import Frame, Lost
-
-
-@dataclass(frozen=True)
-class Inspected(Prediction):
-    anomaly: float = 0.5
-    defective: bool = False
-    spots: list = field(default_factory=list)
 
 
 def by_colour(picture):
@@ -36,7 +29,7 @@ def by_colour(picture):
 
 def covered_is_defective(picture):
     defective = by_colour(picture).label is None
-    return Inspected("", "part", 1.0, 0.5, [Guess("part", 1.0)], 0.5 + defective, defective)
+    return Inspection("", "part", 1.0, 0.5, [Guess("part", 1.0)], 0.5 + defective, defective, [])
 
 
 class Answering:
@@ -153,6 +146,15 @@ def test_every_part_in_a_folder_is_inspected_even_if_it_looks_like_the_last(capl
     camera = camera_for(frames)
     events_of(camera)
     assert camera.counts["frames"] == 1
+
+
+def test_the_last_picture_in_a_folder_stands_but_is_only_one_part():
+    frames = [Frame(0, lambda: scene("covered", (64, 48)), "0.jpg")]
+    frames += [Frame(seconds, None) for seconds in range(1, 60)]
+    for inspect, kinds in {False: ["state", "drift"], True: ["state"]}.items():
+        camera = camera_for(frames, inspect=inspect)
+        assert [each.event for each in events_of(camera)] == kinds
+        assert camera.counts["encoded"] == 1
 
 
 def test_a_camera_that_fails_once_is_not_lost_but_one_that_stays_away_is(monkeypatch):

@@ -122,7 +122,9 @@ class Camera:
         self._follow_regions()
         stamp = frame.time if self.source.is_recording else _stamp(frame.time)
         seconds = 1 / self.fps if self._last_time is None else frame.time - self._last_time
-        moment = Moment(self.name, frame.time, stamp, seconds, frame.path, facts)
+        moment = Moment(
+            self.name, frame.time, stamp, seconds, frame.path, frame.load is None, facts
+        )
         try:
             events = self._answer(moment) if facts.has_classes else self._wait_for_classes()
         except NoClasses:  # the last one went a moment ago

@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
+
+from everlearn.classifier.results import Spot
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,6 @@ class Drift(RegionEvent):
 @dataclass(frozen=True)
 class Defect(RegionEvent):
     anomaly: float
-    spots: list[Any]
+    spots: list[Spot]
     path: str | None
     """The picture, if it arrived in a folder."""

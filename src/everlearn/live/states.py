@@ -56,6 +56,9 @@ class DriftDetector:
     def share(self) -> float:
         return sum(self._shares) / max(len(self._shares), 1)
 
+    def wait(self, seconds: float) -> None:
+        self._seconds += seconds
+
     def update(self, is_unknown: bool, seconds: float) -> bool:
         """Count a frame that came `seconds` after the last. True if drift begins or ends."""
         self._seconds += seconds

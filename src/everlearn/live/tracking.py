@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from everlearn.classifier.reading import Box
-from everlearn.classifier.results import Prediction
+from everlearn.classifier.results import Inspection, Prediction
 from everlearn.live.change import changed_share
 from everlearn.live.events import Defect, Drift, Event, RegionEvent, StateChange
 from everlearn.live.model import Facts
@@ -29,6 +29,8 @@ class Moment:
     seconds: float
     """Since the frame before."""
     path: str | None
+    is_repeat: bool
+    """No new picture has arrived in the folder."""
     facts: Facts
 
 
@@ -91,23 +93,22 @@ class Tracker:
         if answer.label == self._label.value:
             self._agreeing, self.is_stale = cells, False
 
-        defective = bool(getattr(answer, "defective", False))
+        defective = isinstance(answer, Inspection) and answer.defective
         if moment.path is not None:  # each picture in a folder is another part
             is_news = defective or self._defective.value
             self._defective = Steady(self.hold, defective)
         else:
             is_news = self._defective.update(defective, moment.seconds)
-        if is_news and defective:
-            inspection: Any = answer
-            self.defect = Defect(
-                "defect", *where, inspection.anomaly, inspection.spots, moment.path
-            )
+        if is_news and isinstance(answer, Inspection) and defective:
+            self.defect = Defect("defect", *where, answer.anomaly, answer.spots, moment.path)
             events.append(self.defect)
         elif is_news:
             self.defect = None
             events.append(RegionEvent("defect_cleared", *where))
 
-        if self._drift.update(answer.label is None, moment.seconds):
+        if moment.is_repeat and moment.facts.inspects:  # one bad part before a pause is no drift
+            self._drift.wait(moment.seconds)
+        elif self._drift.update(answer.label is None, moment.seconds):
             kind = "drift" if self._drift.drifting else "drift_cleared"
             drift = Drift(kind, *where, round(self._drift.share, 2))
             self.drift = drift if self._drift.drifting else None

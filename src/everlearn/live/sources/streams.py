@@ -4,9 +4,11 @@ import sys
 import threading
 import time
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Any
 
 from everlearn.data.frames.video import MAX_PIXELS
+from everlearn.data.images.colour import frame_to_srgb
 from everlearn.live.addresses import Address
 from everlearn.live.sources.base import SILENT_SECONDS, Frame, Load, Lost, Refused, latest_frames
 
@@ -57,7 +59,7 @@ class Stream:
                     raise Lost("It has no video that can be decoded.")
                 stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
                 for frame in keeping_up(container.demux(stream)):
-                    yield frame.to_image
+                    yield partial(frame_to_srgb, frame)
         # Without their causes, which hold the whole address.
         except (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError):
             raise Refused from None
