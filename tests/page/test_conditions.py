@@ -124,8 +124,23 @@ def test_every_screen_fits_a_phone_and_shows_names_as_text_in_its_own_words(empt
             assert not re.search(r"--\w|/learn|audit|evaluate", page.inner_text("body"))
         for width, height in ((360, 640), SIDEWAYS):
             page.set_viewport_size({"width": width, "height": height})
-            assert page.evaluate("document.documentElement.scrollWidth") == width
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.evaluate(CUT_OFF) == []
+
+
+def test_a_model_that_lists_no_images_is_taught_and_tried(server, visit):
+    server.start({"classifier.fixed_size": True, "classifier.thumbnails": False}).teach("red")
+    page = visit()
+    choose(page, card(page, "Class 2"), "Add images", photos("green", 0, 1))
+    says(page, "Taught 2 images")
+    assert shown_classes(page) == {"red": 6, "Class 2": 2}
+    expect(button(page, "Remove this class")).to_have_count(0)
+    go_to(page, "Try")
+    choose(page, page, "Open an image", photos("red", 0))
+    expect(page.locator(".bars li")).to_have_count(2)
+    for screen in ("Review", "Quality", "History"):
+        go_to(page, screen)
+        expect(page.locator(".spinner")).to_have_count(0)
 
 
 def test_signing_in_keeps_the_screen_and_a_read_only_server_offers_no_change(shop, visit):

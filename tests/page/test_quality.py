@@ -47,7 +47,7 @@ def test_confusions_open_and_suspects_are_enlarged_confirmed_or_moved(muddled, v
     press(rows.filter(has_text="red51.png"), "Move to red")
     expect(wrong).to_have_text("0")
     assert muddled.classes() == {"red": 41, "green": 41}
-    expect(rows.filter(has_text="is nearest to").first).to_be_visible()
+    expect(rows.filter(has_text="might be").first).to_be_visible()
 
 
 def test_an_upper_bound_says_so_and_the_precision_follows_the_model(muddled, visit):

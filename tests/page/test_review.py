@@ -60,6 +60,8 @@ def test_images_of_several_groups_are_labelled_together_and_return_with_undo(sea
     press(page.get_by_role("toolbar"), "Dismiss")
     settle(page)
     assert seasoned.ok("GET", "/status")["review"]["images"] == spared
+    page.reload()
+    expect(tiles(page)).to_have_count(spared)
     page.keyboard.press("Control+z")  # the dismissal, and not the lesson before it
     expect(tiles(page)).to_have_count(6)
     assert seasoned.classes() == {"red": 40, "green": 40}

@@ -66,7 +66,7 @@ def test_nothing_that_is_dropped_is_lost_or_misfiled(empty, visit, tmp_path):
     mixed = write_photos(tmp_path, "green", numbers=range(2)) / "green"
     (mixed / "more.zip").write_bytes(zipped({"a.png": png("green", 5)}))
     choose(page, page, "Choose a folder", mixed)
-    says(page, "Taught 3 images as “green”")
+    says(page, "Taught 3 images, added 1 class (green)")
 
     for colour in ("blue", "yellow"):
         (tmp_path / f"{colour}.zip").write_bytes(zipped({"a.png": png(colour)}))
@@ -173,6 +173,10 @@ def test_a_slip_is_no_crop_and_a_taught_model_asks_whether_the_camera_moved(shop
     assert crop == pytest.approx([0.25, 0, 0.75, 0.5], abs=0.01)
     assert shop.classes() == {"red": 6, "green": 6}
 
+    press(page, "Change crop")
+    press(page, "Clear")
+    press(page, "No, read them again")
+    says(page, "no file to read again")
     press(page, "Change crop")
     press(page, "Clear")
     press(page, "No, remove them")

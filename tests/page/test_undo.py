@@ -52,6 +52,14 @@ def test_a_removed_class_is_restored_after_a_restart_and_erased_only_after_a_que
     assert shop.classes() == {"green": 6, "blue": 6}
 
 
+def test_taking_back_a_lesson_says_which_images_stay(shop, visit):
+    shop.teach("red", numbers=range(4, 8))
+    page = visit("history")
+    press(page, "Take back lesson 1")
+    says(page, "also taught in lesson 3")
+    assert shop.classes() == {"red": 4, "green": 6}
+
+
 def test_ctrl_z_waits_for_no_lesson_and_works_after_a_reload(shop, visit):
     page = visit()
     lessons = Held(page, "**/learn?*")
@@ -92,6 +100,23 @@ def test_a_double_click_acts_once(shop, visit):
     expect(card(page, "second")).to_be_visible()
     slow_double_click(page, button(card(page, "first"), "Remove this class"), lambda: settle(page))
     assert shown_classes(page) == {"red": 6, "green": 6, "second": 0}
+
+
+def test_a_double_tap_acts_once_though_a_phone_counts_two_first_clicks(shop, visit):
+    taps = """() => {
+        const tap = () => [
+            new PointerEvent("pointerdown", { pointerType: "touch" }),
+            new MouseEvent("click", { detail: 1, bubbles: true }),
+        ];
+        return [tap(), tap()];
+    }"""
+    page = visit()
+    events = page.evaluate_handle(taps)
+    for number in range(2):
+        send = f"(button, taps) => taps[{number}].forEach((each) => button.dispatchEvent(each))"
+        page.locator("#undo").evaluate(send, events)
+        settle(page)
+    assert shop.classes() == {"red": 6}
 
 
 def test_a_tab_that_is_out_of_date_undoes_nothing_that_it_has_not_shown(shop, visit):

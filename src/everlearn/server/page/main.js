@@ -11,7 +11,7 @@ import { sendHeldLessons } from "./actions/teaching.js";
 import { mount, redrawing } from "./lib/dom.js";
 import { ignoreSecondClicks } from "./lib/second-clicks.js";
 import { reloadLostPictures } from "./parts/pictures.js";
-import { isBusy, isWritable, state } from "./state.js";
+import { DISMISSALS, isBusy, isWritable, state } from "./state.js";
 import { offeredScreens, pageView } from "./views/page.js";
 import { onReviewKey } from "./views/review/keys.js";
 
@@ -45,7 +45,7 @@ function onKey(event) {
     if (event.repeat) return;
     if (key === "y" || event.shiftKey) redoLatest();
     else undoLatest();
-  } else if (state.screen === "review" && !target.closest("dialog")) {
+  } else if (state.screen === "review" && !state.dialogs.length) {
     onReviewKey(event);
   }
 }
@@ -74,6 +74,9 @@ addEventListener("hashchange", redrawing(route));
 addEventListener("keydown", redrawing(onKey));
 addEventListener("paste", onPaste);
 addEventListener("beforeunload", onLeaving);
+addEventListener("pagehide", () => {
+  sessionStorage.setItem(DISMISSALS, JSON.stringify(state.dismissals));
+});
 // A file dropped beside a target would otherwise replace the page.
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => event.preventDefault());

@@ -1,5 +1,8 @@
 // All that the page shows. Actions change it, and views only read it.
 
+/** Where the tab keeps its dismissals over a reload. */
+export const DISMISSALS = `dismissals at ${location.pathname}`;
+
 export const state = {
   screen: "",
   offline: false,
@@ -19,7 +22,7 @@ export const state = {
   /** A key for each change that is under way, or waiting for its turn. */
   queue: /** @type {string[]} */ ([]),
   lessons: /** @type {Lesson[]} */ ([]),
-  dismissals: /** @type {Dismissal[]} */ ([]),
+  dismissals: /** @type {Dismissal[]} */ (JSON.parse(sessionStorage.getItem(DISMISSALS) ?? "[]")),
   /** Changes that one click made, oldest first. They are undone and redone together. */
   batches: /** @type {string[][]} */ ([]),
   messages: /** @type {Message[]} */ ([]),
@@ -60,6 +63,8 @@ export const state = {
   review: {
     /** The state of the queue that is on show. A busy server's new images wait for a click. */
     shown: { revision: "", latest: /** @type {string | null} */ (null) },
+    /** Whether the inbox was choosing a round at the last look. */
+    wasReading: false,
     selected: /** @type {Set<string>} */ (new Set()),
     /** Images that are being labelled or dismissed. */
     leaving: /** @type {Set<string>} */ (new Set()),

@@ -57,8 +57,12 @@ interface Info {
   precision_holds: boolean;
   confidence_threshold: number;
   unknown_threshold: number;
+  removed?: number;
+  thresholds?: Record<string, Threshold>;
   settings?: Record<string, any>;
 }
+
+type Threshold = { false_rejects: number; different_images: number; enough_images: boolean };
 
 interface Change {
   change: string;
@@ -70,6 +74,7 @@ interface Change {
   lesson: number | null;
   note: string | null;
   classes: Counts;
+  notices: Notice[];
 }
 
 type Removed = { change: string; time: string; until: string; description: string };
@@ -200,6 +205,8 @@ interface Message {
   text: string;
   details?: string[];
   bad?: boolean;
+  /** It stays until it is closed. */
+  lasting?: boolean;
   /** The id of a change, or a dismissal, to offer Undo or Redo for while that is possible. */
   about?: string | Dismissal | null;
 }

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
+from everlearn.classifier.inspection.sources import lessons
 from everlearn.classifier.reading import Box, labelled
 from everlearn.classifier.results import Notice, Suspect
 from everlearn.core.errors import InputError
@@ -64,7 +65,8 @@ async def learn(
 
     def lesson(source: Any) -> Taught | Found:
         if dry_run:
-            return Found(classes=_classes(source, label), skipped=[])
+            inspects = service.facts().info["inspect"]
+            return Found(classes=_classes(source, label, inspects), skipped=[])
         if label is None and name is None and _is_unnamed(source):
             raise InputError("The images are in no class folder. Give label=NAME or name=NAME.zip.")
         return teach(service, source, label, note=note, strict=strict, crop=box)
@@ -147,8 +149,9 @@ def _labels(source: Any, label: str | None) -> Any:
     return [label] * len(source) if isinstance(source, list) else label
 
 
-def _classes(source: Any, label: str | None) -> dict[str, int]:
-    (opened,) = labelled(source, _labels(source, label))
+def _classes(source: Any, label: str | None, inspects: bool = False) -> dict[str, int]:
+    read = lessons if inspects else labelled
+    (opened,) = read(source, _labels(source, label))
     return Counter(item.label for item in opened.train)
 
 

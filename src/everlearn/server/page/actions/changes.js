@@ -4,7 +4,7 @@ import { request } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { isBusy, state } from "../state.js";
-import { complain, say } from "./messages.js";
+import { complain, noticesInWords, say } from "./messages.js";
 import { sync } from "./sync.js";
 
 /** @type {Promise<unknown>} */
@@ -51,7 +51,7 @@ export function change(method, path, body) {
 
 /** @param {Change} made */
 export function changeMessage(made) {
-  return { text: made.description, about: made.change };
+  return { text: made.description, details: noticesInWords(made.notices), about: made.change };
 }
 
 /**

@@ -124,7 +124,8 @@ export function removeImages(images, label) {
 export async function startInspecting() {
   const text =
     "You then teach good parts only, with one class for each product. The model names the " +
-    "product, passes or fails the part, and shows where it differs from the good ones.";
+    "product, passes or fails the part, and shows where it differs from the good ones. " +
+    "This model cannot be changed back.";
   if (await confirmed("Find defects with this model?", text, "Find defects")) {
     await change("POST", "inspect");
   }

@@ -5,12 +5,12 @@ import { counted, listed } from "../lib/format.js";
 import { state } from "../state.js";
 
 const SHOWN_FOR = 10_000;
+const LASTING = ["reading", "defects taught"];
 
 /** @type {Record<string, (names: string) => string>} */
 const REFUSALS = {
   no_classes: () => "The model has no class yet. Teach one first.",
   one_class: () => "That needs at least two classes.",
-  cannot_edit: () => "This model does not list its images, so it cannot do that.",
   precision_unreachable: () => "The images so far cannot support that precision.",
   class_exists: () => "There is already a class with that name.",
   nothing_read: (names) => (names ? `No image could be read in ${names}.` : "No image was found."),
@@ -18,24 +18,37 @@ const REFUSALS = {
   bad_archive: (names) => `${names || "The archive"} is damaged, or is not a zip or a tar.`,
   nothing_to_undo: () => "That was done already, perhaps in another window.",
   not_latest: () => "The model was changed elsewhere meanwhile, so nothing was done. See History.",
+  crop_undecided: () => "Some images have no file to read again, so the crop was not changed.",
   read_only: () => "This server is read-only.",
   model_gone: () => "The model’s file is gone, so nothing can be changed until it is back.",
 };
 
+/** @type {Record<string, (names: string[]) => string>} */
+const NOTICES = {
+  suspects: (ids) => `${counted(ids.length, "image")} may have the wrong label. See Quality.`,
+  "images stay": (lessons) => `Images stay that were also taught in lesson ${listed(lessons)}.`,
+  "precision lost": () => "The images no longer support the precision that is set. See Quality.",
+  "upper bound": () => "It was measured on the taught images, so new ones may fall short of it.",
+  "white level": () => "These high-bit images have set the level that the model takes as white.",
+  "few images": () => "", // the product's card says so
+  "classes gone": () => "",
+  "note not stored": () => "",
+};
+
 /**
- * A plain message replaces the last plain one, and goes by itself. Others stay until closed.
+ * A message replaces the last one and goes by itself, except those about errors and lost files.
  * @param {Message} message
  */
 export function say(message) {
-  state.messages = state.messages.filter((each) => lasts(each) && each.text !== message.text);
+  state.messages = state.messages.filter((each) => each.lasting && each.text !== message.text);
   state.messages.push(message);
-  if (!lasts(message)) setTimeout(() => expire(message), SHOWN_FOR);
+  if (!message.lasting) setTimeout(() => expire(message), SHOWN_FOR);
   redraw();
 }
 
 /** @param {unknown} error A Refusal, or a sentence. */
 export function complain(error) {
-  say({ text: inWords(error), bad: true });
+  say({ text: inWords(error), bad: true, lasting: true });
 }
 
 /** @param {Message} message */
@@ -46,7 +59,7 @@ export function closeMessage(message) {
 
 /** @param {any} error */
 export function inWords(error) {
-  return REFUSALS[error.code]?.(listed(error.names)) ?? error.message ?? error;
+  return REFUSALS[error.code]?.(listed(error.names)) ?? withoutFlags(error.message ?? error);
 }
 
 /**
@@ -70,28 +83,30 @@ export function lessonMessage(learned, label) {
   const text = parts.join(", ");
   return {
     text: text[0].toUpperCase() + text.slice(1),
-    details: [...learned.notices.map(noticeInWords), ...skipped],
+    details: [...noticesInWords(learned.notices), ...skipped],
+    lasting: skipped.length > 0 || learned.notices.some(({ kind }) => LASTING.includes(kind)),
     about: learned.change,
   };
 }
 
 /**
  * The server's own texts are in the words of the command line.
- * @param {Notice} notice
+ * @param {Notice[]} notices
  */
-function noticeInWords({ kind, text, names }) {
-  if (kind === "suspects") {
-    return `The label of ${counted(names.length, "image")} looks wrong. See Quality.`;
-  }
-  if (kind === "precision lost") {
-    return "The images no longer support the precision that is set. See Quality.";
-  }
-  return text;
+export function noticesInWords(notices) {
+  const texts = notices.map(
+    ({ kind, text, names }) => NOTICES[kind]?.(names) ?? withoutFlags(text),
+  );
+  return texts.filter(Boolean);
 }
 
-/** @param {Message} message */
-function lasts({ bad, details }) {
-  return Boolean(bad || details?.length);
+/**
+ * Leaves out advice about flags and commands, which the page has no way to give.
+ * @param {string} text
+ */
+function withoutFlags(text) {
+  const sentences = text.replace("left for evaluate", "left out").split(/(?<=\.) (?=[A-Z])/);
+  return sentences.filter((each, index) => index === 0 || !/ --[a-z]/.test(each)).join(" ");
 }
 
 /** @param {Message} message */

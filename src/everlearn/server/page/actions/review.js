@@ -40,7 +40,13 @@ export function idsOf(images) {
 export function followQueue() {
   const isWatched = state.screen === "review" && waitingImages().length > 0;
   const hasNews = state.status.review.latest !== state.review.shown.latest;
-  if (!isWatched || !hasNews || isBusy()) showLatest();
+  if (!isWatched || !hasNews || isBusy() || awaitsRound()) showLatest();
+  state.review.wasReading = state.status.inbox?.state === "reading";
+}
+
+function awaitsRound() {
+  if (!state.status.inbox || selectedIds().length) return false;
+  return state.review.wasReading || waitingImages().every(({ source }) => source !== "inbox");
 }
 
 export function showLatest() {

@@ -71,7 +71,10 @@ async function teachFolders(files) {
     if (mayHoldClasses) ({ classes } = await upload(files, { dry_run: true }));
   });
   if (!looked) return;
-  if (Object.keys(classes).every((name) => name === whole)) return teach(files, { label: whole });
+  const names = Object.keys(classes);
+  if (!names.length) return teach(files, { label: whole });
+  // Without a label, the server leaves out what the folder sets apart, such as its test images.
+  if (names.length === 1 && names[0] === whole) return teach(files, {});
   const choice = await chooseFolders(whole, classes);
   if (choice) teach(files, { label: choice === "whole" ? whole : undefined });
 }

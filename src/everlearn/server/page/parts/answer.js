@@ -49,7 +49,7 @@ function verdict({ label, confidence, familiarity }) {
 /** @param {Prediction} prediction */
 function inspection({ label, defective, anomaly = 0 }) {
   const measure = `Its anomaly is ${anomaly.toFixed(2)}, and the limit is 1.`;
-  const product = label === null ? "An unknown product." : `“${label}”.`;
+  const product = label === null ? "Unlike any product." : `“${label}”.`;
   const colour = defective ? "var(--danger)" : "var(--accent)";
   return [
     headline(defective ? "fail" : "pass", defective ? "Fail" : "Pass", `${product} ${measure}`),

@@ -7,6 +7,7 @@ import { teach } from "../actions/teaching.js";
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { findClass, isWritable, placeOf, state } from "../state.js";
+import { fewPartsCaution } from "./accuracy.js";
 import { button, iconButton } from "./controls.js";
 import { openGallery } from "./gallery.js";
 import { classDot, picture, thumbnail } from "./pictures.js";
@@ -34,6 +35,7 @@ export function classCard(shown) {
       isRemovable && iconButton("remove", "Remove this class", () => removeClass(name)),
     ),
     strip(shown),
+    fewPartsCaution(name),
     isWritable() &&
       h("footer", {}, recordButton(name), button("Add images", pick, { glyph: "upload" })),
   );

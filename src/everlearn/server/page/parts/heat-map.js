@@ -5,11 +5,11 @@ import { state } from "../state.js";
 
 /** Red, green, blue and opacity, at even steps from weak to strong. */
 const SCALE = [
-  [20, 10, 70, 120],
-  [50, 80, 150, 120],
-  [30, 160, 150, 135],
-  [130, 215, 80, 160],
-  [255, 235, 40, 190],
+  [20, 10, 70, 60],
+  [50, 80, 150, 70],
+  [30, 160, 150, 105],
+  [130, 215, 80, 140],
+  [255, 235, 40, 175],
 ];
 
 /** @type {WeakMap<HTMLCanvasElement, number[][]>} */

@@ -116,3 +116,14 @@ export function selectable(image, { name, key, onEnlarge, caption, ...props }) {
     caption,
   );
 }
+
+/** @type {(first: string, link: string, second?: string) => Child} */
+export function pair(first, link, second) {
+  return h(
+    "p",
+    { class: "pair" },
+    className(first),
+    h("span", { class: "muted" }, link),
+    second && className(second),
+  );
+}

@@ -49,7 +49,7 @@ function cameraPanel(camera) {
       { class: "columns uneven" },
       h(
         "div",
-        { class: "viewfinder lit" },
+        { class: "viewfinder lit", style: { "aspect-ratio": fullSize(camera)?.join(" / ") } },
         frame(fullSize(camera), {}, livePicture(camera), outlines(camera)),
       ),
       stack(

@@ -76,7 +76,7 @@ function changeRow(shown, withImages, disabled) {
     grow(
       h("strong", {}, description),
       note(facts.filter(Boolean).join(" · ")),
-      classChips(classes),
+      Object.keys(classes).length > 1 && classChips(classes),
     ),
     isWritable() && rowAction(shown, withImages, disabled),
   );

@@ -42,11 +42,11 @@ export function pageView() {
   const messages = messagesView();
   return [
     topBar(),
-    banner(),
     h("main", { key: screen.name }, screen.view()),
     h(
       "div",
       { class: "dock", drawn: makeRoom },
+      banner(),
       !state.dialogs.length && messages,
       screen.name === "review" && selectionBar(),
     ),

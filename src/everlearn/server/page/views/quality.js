@@ -1,36 +1,31 @@
-import { inTurn } from "../actions/changes.js";
-import { moveImages, removeImages } from "../actions/classes.js";
-import { fetched } from "../actions/loading.js";
 import { estimate } from "../actions/review.js";
-import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { counted, fileName, listed, percent } from "../lib/format.js";
-import { accuracyText, upperBoundNote } from "../parts/accuracy.js";
-import { chooseClass } from "../parts/choices.js";
+import { counted, listed, percent } from "../lib/format.js";
+import { accuracyText } from "../parts/accuracy.js";
 import {
   button,
   caution,
   emptyState,
   grow,
   heading,
-  iconButton,
   meter,
   missing,
   note,
   panel,
-  row,
   stack,
   teachLink,
 } from "../parts/controls.js";
 import { openConfusion } from "../parts/gallery.js";
-import { className, enlargeable } from "../parts/pictures.js";
-import { precisionPanel } from "../parts/precision.js";
-import { canEstimate, colourOf, isBusy, isWritable, state } from "../state.js";
+import { className, pair } from "../parts/pictures.js";
+import { canEstimate, colourOf, state } from "../state.js";
+import { inspectionReport } from "./quality/inspection.js";
+import { precisionPanel } from "./quality/precision.js";
+import { MOST_SUSPECTS, audit, isLikelyWrong, suspectsPanel } from "./quality/suspects.js";
 
-const LIKELY_WRONG = 0.5;
-const MOST_SUSPECTS = 1000;
-const PAGE = 30;
 const CONFUSIONS_SHOWN = 8;
+const UPPER_BOUND =
+  "These figures are upper bounds, because images that were taught together tend to be alike. " +
+  "Teach each class on several occasions for fairer ones.";
 
 export function qualityView() {
   const text = "Each taught image is tested on a model that has not seen it.";
@@ -38,7 +33,7 @@ export function qualityView() {
     "div",
     { class: "view" },
     heading("Quality", text),
-    canEstimate() ? report() : [noEstimate(), precisionPanel()],
+    state.status.inspect ? inspectionReport() : report(),
   );
 }
 
@@ -55,29 +50,24 @@ function noEstimate() {
 }
 
 function report() {
+  if (!canEstimate()) return [noEstimate(), precisionPanel()];
   const found = estimate();
-  /** @type {Loaded<Suspect[]>} */
-  const audit = fetched(`audit?limit=${MOST_SUSPECTS}`);
+  const suspects = audit();
   const evaluation = found.value;
   if (!evaluation) return [missing(found, "Measuring…"), found.error && precisionPanel()];
   return h(
     "div",
     { class: "stack", "aria-busy": !found.fresh },
-    figures(evaluation, audit.value),
-    evaluation.upper_bound && caution(upperBoundNote(evaluation)),
+    figures(evaluation, suspects.value),
+    evaluation.upper_bound && caution(UPPER_BOUND),
     h(
       "div",
       { class: "columns" },
-      stack(suspectsPanel(audit), confusionsPanel(evaluation)),
+      stack(suspectsPanel("Labels to check", suspects), confusionsPanel(evaluation)),
       stack(precisionPanel(), classesPanel(evaluation)),
     ),
     note("The estimate assumes that new images will be like the taught ones."),
   );
-}
-
-/** @param {Suspect} suspect */
-function isLikelyWrong({ score, confirmed }) {
-  return score > LIKELY_WRONG && !confirmed;
 }
 
 /**
@@ -106,76 +96,6 @@ function figures(evaluation, suspects) {
   );
 }
 
-/** @param {Loaded<Suspect[]>} audit */
-function suspectsPanel(audit) {
-  if (!audit.value) return panel("Labels to check", missing(audit));
-  const open = audit.value.filter((each) => !each.confirmed);
-  const wrong = open.filter(isLikelyWrong).length;
-  const suspectsShown = Math.max(state.quality.suspectsShown, Math.min(wrong, PAGE));
-  const marked = audit.value.filter((each) => each.confirmed);
-  const showMore = () => {
-    state.quality.suspectsShown = suspectsShown + PAGE;
-  };
-  const disabled = !audit.fresh || isBusy();
-  /** @param {Suspect[]} suspects */
-  const list = (suspects) =>
-    h(
-      "ul",
-      { class: "rows scroll suspects" },
-      suspects.map((each) => suspectRow(each, disabled)),
-    );
-  const verdict = wrong
-    ? "The most doubtful come first."
-    : "None is more likely wrong than right. These are the closest calls.";
-  return panel(
-    "Labels to check",
-    note(verdict),
-    list(open.slice(0, suspectsShown)),
-    open.length > suspectsShown && row(button("Show more", showMore, { kind: "small" })),
-    marked.length > 0 &&
-      h("details", {}, h("summary", {}, `${marked.length} marked as right`), list(marked)),
-  );
-}
-
-/**
- * @param {Suspect} suspect
- * @param {boolean} disabled
- */
-function suspectRow(suspect, disabled) {
-  const { id, label, suggested, path, score, confirmed } = suspect;
-
-  async function moveElsewhere() {
-    const to = await chooseClass("Move this image to");
-    if (to && to !== label) await moveImages([id], label, to);
-  }
-
-  const mark = () => {
-    return inTurn(`confirm ${id}`, async () => {
-      await request("POST", "audit/confirm", { images: [id], label, confirmed: !confirmed });
-      return { text: confirmed ? "Took the mark back" : `Marked the label “${label}” as right` };
-    });
-  };
-  const small = { kind: "small", disabled };
-  const actions = confirmed
-    ? button("Check it again", mark, small)
-    : [
-        button("It’s right", mark, small),
-        button(`Move to ${suggested}`, () => moveImages([id], label, suggested), small),
-        iconButton("swap", "Move to another class", moveElsewhere, { disabled }),
-        iconButton("remove", "Remove this image", () => removeImages([id], label), { disabled }),
-      ];
-  return h(
-    "li",
-    { key: `${id} ${label}` },
-    enlargeable(suspect),
-    grow(
-      pair(label, score > LIKELY_WRONG ? "looks like" : "is nearest to", suggested),
-      note([fileName(path), `${percent(score)} doubt`].filter(Boolean).join(" · ")),
-      isWritable() && h("div", { class: "actions" }, actions),
-    ),
-  );
-}
-
 /** @param {Evaluation} evaluation */
 function confusionsPanel({ confusions }) {
   const rows = confusions.slice(0, CONFUSIONS_SHOWN).map((confusion) => {
@@ -199,15 +119,4 @@ function classesPanel({ classes }) {
     return h("li", { key: name }, className(name), meter(accuracy / 100, colourOf(name)), number);
   });
   return panel("Accuracy by class", h("ul", { class: "bars scroll", tabindex: 0 }, rows));
-}
-
-/** @type {(first: string, link: string, second: string) => Child} */
-function pair(first, link, second) {
-  return h(
-    "p",
-    { class: "pair" },
-    className(first),
-    h("span", { class: "muted" }, link),
-    className(second),
-  );
 }

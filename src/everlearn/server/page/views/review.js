@@ -17,6 +17,7 @@ import {
   caution,
   emptyState,
   heading,
+  iconButton,
   linkButton,
   missing,
   note,
@@ -79,7 +80,7 @@ export function selectionBar() {
     classButtons((label) => labelImages(ids, label)),
     button("Label as…", () => chooseLabel(ids), { kind: "primary" }),
     button("Dismiss", () => dismiss(ids)),
-    button("Select none", () => state.review.selected.clear(), { kind: "quiet" }),
+    iconButton("close", "Select none", () => state.review.selected.clear()),
   );
 }
 
@@ -102,11 +103,13 @@ function groupPanel(group, selected, cursor, isSettled) {
   });
   const count = chosen ? `${chosen} of ${ids.length} selected` : counted(ids.length, "image");
   const disabled = !isSettled;
-  const accept = group.kind === "defective" ? `Good “${suggested}”` : `Yes, “${suggested}”`;
+  const accept = group.kind === "defective" ? `Pass as “${suggested}”` : `Yes, “${suggested}”`;
+  // The guess for a group that the model is unsure of is often a class that it has not met.
+  const acceptKind = group.kind === "known" ? "primary" : "";
   const actions = [
     button("Dismiss", () => dismiss(ids), { kind: "quiet", disabled }),
     button("Label as…", () => chooseLabel(ids), { disabled }),
-    suggested && button(accept, () => labelImages(ids, suggested), { kind: "primary", disabled }),
+    suggested && button(accept, () => labelImages(ids, suggested), { kind: acceptKind, disabled }),
   ];
   const title = titleOf(group.kind, suggested);
   return h(
@@ -142,7 +145,7 @@ function titleOf(kind, suggested) {
   if (kind === "defective") return "Rejected";
   if (!suggested) return kind === "unknown" && taughtClasses().length ? "Unknown" : "Look-alikes";
   if (kind === "known") return `Now known as “${suggested}”`;
-  return kind === "unsure" ? `Probably “${suggested}”` : `An unusual “${suggested}”?`;
+  return kind === "unsure" ? `Perhaps “${suggested}”` : `An unusual “${suggested}”?`;
 }
 
 /**

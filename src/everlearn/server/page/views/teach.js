@@ -1,5 +1,5 @@
 import { cameraIsOn } from "../actions/camera.js";
-import { addClass } from "../actions/classes.js";
+import { addClass, startInspecting } from "../actions/classes.js";
 import { dropTarget, pickFiles } from "../actions/files.js";
 import { teachUnsorted } from "../actions/teaching.js";
 import { h } from "../lib/dom.js";
@@ -10,6 +10,7 @@ import { editCrop } from "../parts/crop.js";
 import { heatLegend } from "../parts/heat-map.js";
 import { cameraChooser, cameraView } from "../parts/viewfinder.js";
 import {
+  imageCount,
   isWritable,
   keepsThumbnails,
   modelCrop,
@@ -27,7 +28,7 @@ const STEPS = [
 ];
 const INSPECTION_STEPS = [
   ["Name the product", "Click the card’s name to change it."],
-  ["Show good parts", "Twenty or more different ones, as they lie on the line."],
+  ["Show good parts", "Ten or more different ones, as they lie on the line."],
   ["Try a bad one", "The map shows where it differs."],
 ];
 
@@ -41,7 +42,7 @@ export function teachView() {
     glyph: "plus",
     kind: "primary",
   });
-  const others = isWritable() && [importer()];
+  const others = isWritable() && [importer(), canStartInspecting() && inspectionOffer()];
   return h(
     "div",
     { class: "view", ...(isWritable() ? dropTarget("teach-screen", teachUnsorted) : {}) },
@@ -135,6 +136,24 @@ function importer() {
     button("Choose a zip", () => pickFiles({ accept: ".zip,.tar" }, teachUnsorted), {
       glyph: "upload",
     }),
+  );
+}
+
+/** Removed and undone images count too, because they can come back. */
+function canStartInspecting() {
+  const { inspect, editable } = state.status;
+  return !inspect && editable && !imageCount() && !state.info.removed;
+}
+
+function inspectionOffer() {
+  return h(
+    "div",
+    { class: "offer row" },
+    grow(
+      h("strong", {}, "Only have good parts?"),
+      note("The model can learn from those alone, and show where a part is defective."),
+    ),
+    button("Find defects…", startInspecting, { glyph: "try" }),
   );
 }
 

@@ -5,6 +5,7 @@ import { complain } from "../actions/messages.js";
 import { teach } from "../actions/teaching.js";
 import { h } from "../lib/dom.js";
 import { percent } from "../lib/format.js";
+import { fewPartsCaution } from "../parts/accuracy.js";
 import { answerView } from "../parts/answer.js";
 import { chooseClass } from "../parts/choices.js";
 import {
@@ -126,7 +127,9 @@ function result({ shot, prediction }) {
   if (!isWritable()) return answerView(prediction);
   /** @param {string} label */
   const correct = (label) => teach([shot], { label, note: "Correction", crop: shot.crop });
-  const { label, defective } = prediction;
+  const { defective } = prediction;
+  // A gross defect can make a part unknown, though there is only one product that it can be.
+  const label = taughtClasses().length === 1 ? prediction.top[0].label : prediction.label;
   const { inspect } = state.status;
 
   async function choose() {
@@ -138,6 +141,7 @@ function result({ shot, prediction }) {
 
   return [
     answerView(prediction, correct),
+    fewPartsCaution(prediction.top[0].label),
     row(
       defective &&
         label !== null &&

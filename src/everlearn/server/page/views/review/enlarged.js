@@ -12,6 +12,7 @@ import { h } from "../../lib/dom.js";
 import { fileName, percent, when } from "../../lib/format.js";
 import { button, grow, iconButton, note } from "../../parts/controls.js";
 import { openDialog } from "../../parts/dialogs.js";
+import { frame, measuredImage, outline } from "../../parts/viewfinder.js";
 import { isWritable, state } from "../../state.js";
 import { actOn, classButtons } from "./keys.js";
 
@@ -20,7 +21,8 @@ const SOURCES = { request: "Asked about", camera: "Seen by a camera", inbox: "Fr
 /** @param {Kept} image */
 export function guessOf({ prediction }) {
   if (!prediction) return "";
-  if (prediction.defective) return `Anomaly ${prediction.anomaly?.toFixed(1)}`;
+  if (prediction.defective) return `Anomaly ${prediction.anomaly?.toFixed(2)}`;
+  if (prediction.defective === false) return "Passes";
   if (prediction.label === null) return "Unknown";
   return `${percent(prediction.confidence)} ${prediction.label}`;
 }
@@ -57,12 +59,7 @@ function content() {
   return h(
     "div",
     { class: "lightbox", tabindex: -1, autofocus: true, onkeydown },
-    h("img", {
-      key: image.id,
-      class: "enlarged",
-      src: `review/${image.id}/picture`,
-      alt: fileName(image.name),
-    }),
+    pictureOf(image),
     h(
       "div",
       { class: "row" },
@@ -79,4 +76,15 @@ function content() {
         button("Dismiss", () => dismiss(ids)),
       ),
   );
+}
+
+/** @param {Kept} image */
+function pictureOf({ id, name, prediction }) {
+  const size = state.sizes.get(`kept ${id}`);
+  const image = measuredImage(`kept ${id}`, `review/${id}/picture`, {
+    key: id,
+    alt: fileName(name),
+  });
+  const spots = prediction?.spots?.map(({ box }) => outline(box, "spot"));
+  return h("div", { class: "viewfinder enlarged" }, frame(size, {}, image, spots));
 }

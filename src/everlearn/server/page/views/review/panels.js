@@ -3,7 +3,7 @@
 import { estimate, nextRound, sortInbox } from "../../actions/review.js";
 import { h } from "../../lib/dom.js";
 import { counted, percent, sum } from "../../lib/format.js";
-import { accuracyText, upperBoundNote } from "../../parts/accuracy.js";
+import { accuracyText } from "../../parts/accuracy.js";
 import {
   button,
   caution,
@@ -24,7 +24,7 @@ export function inboxPanel(inbox) {
   const cannotSort = disabled || !taughtClasses().length;
   return panel(
     `Inbox “${name}”`,
-    inbox.state === "ready" && note("Label the images below, and the next round comes by itself."),
+    inbox.state === "ready" && note("Label these, and the next round follows."),
     inbox.state === "reading" && progressBar("Choosing the next images", progress),
     inbox.state === "sorting" && progressBar("Sorting", progress),
     problem && caution(problem),
@@ -71,7 +71,7 @@ export function progressPanel() {
   return panel(
     "Estimated accuracy",
     row(figure, grow(estimates.length > 1 && trend())),
-    note(now, before, " ", upperBoundNote(found.value)),
+    note(now, before, " ", found.value.upper_bound && "This is an upper bound."),
   );
 }
 

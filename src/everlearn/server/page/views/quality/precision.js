@@ -1,12 +1,12 @@
 // Choosing a precision: the model then answers only where it is sure enough to reach it.
 
-import { change } from "../actions/changes.js";
-import { loaded } from "../actions/loading.js";
-import { address, request } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { percent } from "../lib/format.js";
-import { canEstimate, isWritable, state } from "../state.js";
-import { button, caution, grow, missing, note, panel } from "./controls.js";
+import { change } from "../../actions/changes.js";
+import { loaded } from "../../actions/loading.js";
+import { address, request } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
+import { percent } from "../../lib/format.js";
+import { canEstimate, isWritable, state } from "../../state.js";
+import { button, caution, grow, missing, note, panel } from "../../parts/controls.js";
 
 const PLOT = { left: 44, right: 384, top: 12, bottom: 140 };
 
@@ -15,7 +15,7 @@ export function precisionPanel() {
   const { precision, precision_holds: holds, confidence_threshold: threshold } = state.info;
   if (!precision && !canEstimate()) return null;
   const wanted = state.quality.precision ?? (precision || 0.95);
-  const tuning = canEstimate() && preview(wanted);
+  const tuning = canEstimate() && !state.status.inspect && preview(wanted);
   /** @param {number} value */
   const set = (value) => change("POST", "tune", { precision: value });
   const canApply = tuning && tuning.fresh && tuning.value?.threshold !== null;
