@@ -87,12 +87,11 @@ def test_l2p_trains_only_what_an_image_chose():
 
 @pytest.mark.parametrize(("largest", "scale"), [(5.0, 1.0), (-0.25, 0.25), (1e-6, 0.1)])
 def test_l2p_moves_its_prompts_towards_a_blank_patch_if_tokens_are_small(largest, scale):
-    learner = build("l2p")
+    learner = build("l2p", readout="prompts")
     learner.vit.network.cls_token.zero_()[..., 0] = largest
     blank = learner.vit.network.patch_embed.proj.bias.copy_(torch.arange(learner.width) % 3)
     tokens = scale * learner.pool[3:4] + (1 - scale) * blank
-    outputs = prompted(learner.vit, IMAGES[:1], tokens=tokens)
-    expected = outputs[:, 1:6].mean(1) if scale == 1 else outputs[:, 0]
+    expected = prompted(learner.vit, IMAGES[:1], tokens=tokens)[:, 1:6].mean(1)
     torch.testing.assert_close(learner.read(IMAGES[:1], torch.tensor([[3]])), expected)
 
 

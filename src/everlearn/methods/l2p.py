@@ -2,7 +2,6 @@
 
 from typing import Literal, Self
 
-import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 from torch.nn import functional as F
@@ -36,8 +35,8 @@ class L2P(PromptLearner):
         """Keys start in [0, 0.01) as the authors' do, or `wide` in [-1, 1) as in the ports."""
         prompt_start: Start | None = None
         """The same for prompts. Unset: small on a network with small tokens, such as DINOv2."""
-        readout: Literal["prompts", "class-token"] | None = None
-        """What the head reads. Unset: the class token on such a network, else the prompts' mean."""
+        readout: Literal["prompts", "class-token"] = "class-token"
+        """What the head reads: the class token, or as in the paper the prompts' mean output."""
 
         @model_validator(mode="after")
         def _pool_suffices(self) -> Self:
@@ -82,14 +81,13 @@ class L2P(PromptLearner):
         picks = F.one_hot(chosen, len(self.pool)).to(self.pool)
         tokens = (picks @ self.pool.flatten(1)).unflatten(2, self.pool.shape[1:]).flatten(1, 2)
         outputs = prompted(self.vit, images, tokens=self.like_patches(tokens))
-        class_token, prompts = outputs[:, 0], outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
-        if self.config.readout is None:  # blank patches say little about the image
-            return torch.where(self.has_small_tokens(), class_token, prompts)
-        return class_token if self.config.readout == "class-token" else prompts
+        if self.config.readout == "class-token":
+            return outputs[:, 0]
+        return outputs[:, 1 : 1 + tokens.shape[1]].mean(1)
 
-    def has_small_tokens(self) -> Tensor:
+    def has_small_tokens(self) -> bool:
         """The class token's largest value is 0.12 in DINOv2-small, and over 1 in ViT-Tiny."""
-        return self.vit.network.cls_token.abs().max() < 0.5
+        return bool(self.vit.network.cls_token.abs().max() < 0.5)
 
     def like_patches(self, tokens: Tensor) -> Tensor:
         """Move prompts towards a blank patch, if the network's own tokens are small.
