@@ -24,7 +24,7 @@ WORST = 3
 _KEY_WIDTH = 700
 _HELD_OUT, _MOST_TRIED = 64, 96
 # Measured on good images: a score from the kept patches, as a share of that from all patches.
-_SHARE_SEEN = 0.94
+_SHARE_SEEN = 0.9
 # Two pictures of one part are nearer than half the class's usual distance, within these limits.
 _TWIN_LIMITS = 0.02, 0.045
 
