@@ -102,7 +102,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     [
         ("docs/norms.md", 0),
         ("docs/engine.md", 0),
-        ("docs/encoders.md", 1),
+        ("docs/encoders.md", 0),
         ("docs/backbones.md", 0),
         ("docs/adding-a-method.md", 0),
     ],

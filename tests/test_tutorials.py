@@ -45,6 +45,11 @@ def test_teaching_a_classifier(page, follow):
     exec(example, {})
 
 
+def test_finding_defects(follow):
+    follow("docs/tutorials/inspection.md")
+    assert Path("why.png").exists()
+
+
 def test_comparing_methods(follow):
     page = "docs/tutorials/research.md"
     Path("digits.toml").write_text(*blocks(page, "toml"))

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import parts
 import pytest
 from PIL import Image
-from teaching import COLOURS, pairs, photo, tiny, write_weights
+from teaching import COLOURS, pairs, photo, tiny
 
-from everlearn import Classifier, ExportedClassifier, InputError
+from everlearn import ExportedClassifier, InputError
 from everlearn.classifier.export.framing import add_framing
 from everlearn.classifier.reading import Framing
 
@@ -21,22 +22,22 @@ FIXTURES = ROOT / "tests/fixtures"
 CROP = (0.125, 0.25, 0.625, 0.75)
 
 
-def teach(kind, weights, folder):
+def teach(kind, weights, resnet_weights):
+    small = {"data__size": 28}
+    timm = {"model__encoder": "test_resnet", "data__size": 28}
     if kind == "ridge":
-        return tiny(weights, "ridge", data__crop=CROP)
+        return tiny(weights, "ridge", data__crop=CROP, **small)
     if kind == "mufan":
-        settings = {"model.encoder": "test_resnet", "model.encoder_weights": weights}
-        settings |= {"model.width": 8, "data.size": 32, "classifier.epochs": 1}
-        return Classifier("mufan", settings=settings)
-    vit = write_weights(folder / "vit", "test_vit")
-    more = {"classifier__fast": kind == "fast", "method__depths": [4]}
-    return tiny(vit, model__encoder="test_vit", method__views="all", **more)
+        return tiny(resnet_weights, "mufan", model__width=8, classifier__epochs=1, **timm)
+    if kind == "timm":
+        return tiny(resnet_weights, **timm)
+    return tiny(weights, classifier__fast=kind == "fast", method__depths=[4], **small)
 
 
-@pytest.fixture(scope="module", params=["slda", "fast", "ridge", "mufan"])
-def exported(request, weights, tmp_path_factory):
+@pytest.fixture(scope="module", params=["slda", "fast", "ridge", "timm", "mufan"])
+def exported(request, weights, resnet_weights, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    classifier = teach(request.param, weights, folder)
+    classifier = teach(request.param, weights, resnet_weights)
     classifier.learn(pairs("red", "green", "blue"))
     classifier.rename("green", "grün")
     classifier.export(folder / "shop.onnx")
@@ -58,13 +59,13 @@ def assert_same(found, wanted):
 
 
 @pytest.mark.parametrize("resized", [False, True])
-def test_onnx_and_torch_agree(exported, resized):
+def test_the_graph_and_the_model_agree(exported, resized):
     classifier, path = exported
     session = onnxruntime.InferenceSession(path)
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     assert classes == list(classifier.classes)
     cropped = classifier.info()["settings"]["data.crop"]
-    images = photos((101, 23) if resized else (64, 64) if cropped else (32, 32))
+    images = photos((101, 23) if resized else (56, 56) if cropped else (28, 28))
     # The two resizes can round an occasional pixel differently, and int8 magnifies that.
     tolerance = 1e-4 if not resized else 2e-2 if classifier.info()["fast"] else 2e-3
     probabilities, familiarity = session.run(None, {"images": np.stack(images)})
@@ -93,13 +94,17 @@ def test_the_file_is_valid_and_holds_no_path_of_this_computer(exported, tmp_path
 
 
 @pytest.fixture(scope="module")
-def tuned(weights, tmp_path_factory):
+def tuned(tmp_path_factory):
     """A model with a crop in pixels and a confidence threshold, exported without the resize."""
-    classifier = tiny(weights, data__crop=(4, 2, 30, 20), data__white_level=8000)
+    folder = tmp_path_factory.mktemp("tuned")
+    # These weights see the photos' noise, so the photos are not near-duplicates.
+    classifier = tiny(
+        parts.write_weights(folder / "weights"), data__crop=(4, 2, 30, 20), data__white_level=8000
+    )
     classifier.learn(pairs("green", numbers=range(30)) + pairs("red", numbers=range(15)))
     classifier.learn([(photo("red", n), "rose") for n in range(30, 45)])
     classifier.tune(0.9)
-    path = tmp_path_factory.mktemp("tuned") / "shop.onnx"
+    path = folder / "shop.onnx"
     classifier.export(path, resize=False)
     return classifier, path
 
@@ -108,7 +113,7 @@ def test_an_export_without_resize_keeps_the_crop_and_the_threshold(tuned):
     classifier, path = tuned
     graph = onnx.load(path).graph
     assert "Resize" not in {node.op_type for node in graph.node}
-    assert [side.dim_value for side in graph.input[0].type.tensor_type.shape.dim] == [0, 32, 32, 3]
+    assert [side.dim_value for side in graph.input[0].type.tensor_type.shape.dim] == [0, 56, 56, 3]
     images = [photo(colour, n, (40, 30)) for colour in ("red", "green") for n in range(20, 25)]
     wanted = classifier.predict(images, unknown_threshold=1e-9)
     assert {None, "green"} <= {each.label for each in wanted}
@@ -183,7 +188,7 @@ def test_files_that_cannot_be_used_are_named(tmp_path):
     cases = [
         (content[:-5000], "cut short"),
         (b"", "not an ONNX file"),
-        (edited(format_version="3"), "Upgrade everlearn"),
+        (edited(format_version="4"), "Upgrade everlearn"),
         (edited(classes=None), "not one that everlearn exported"),
         (edited(classes='["one"]'), "does not match its outputs"),
     ]

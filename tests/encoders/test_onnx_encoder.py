@@ -66,6 +66,15 @@ def test_the_colours_are_told_apart(weights, fast):
     assert nearest.tolist() == np.arange(5).repeat(6).tolist()
 
 
+def test_every_linear_layer_is_int8_and_cannot_overflow_16_bits(weights):
+    (scan,) = [e for e in tiny(weights, fast=True).graph().graph.node if e.op_type == "Scan"]
+    graph = onnx.helper.get_node_attr_value(scan, "body")
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    layers = [constants[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"]
+    assert len(layers) == 4 * 6
+    assert all(2 * 255 * abs(each.astype(int)).max() < 2**15 for each in layers)
+
+
 def test_each_view_is_the_same_without_the_others(weights, blobs):
     whole, pixels = tiny(weights), blobs(2, SIZE)
     views = whole.encoding.views

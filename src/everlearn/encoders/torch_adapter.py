@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +15,13 @@ from everlearn.core.device import choose_device, exact_arithmetic
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.encoders import evidence
 from everlearn.encoders.cache import cached_graph
-from everlearn.encoders.encoding import INT8_RECIPE, Encoding, View
+from everlearn.encoders.encoding import INT8_RECIPE, Encoding
 from everlearn.encoders.factory import FAST_SIZE, whole_patches
 from everlearn.encoders.graph import image_by_image
 from everlearn.encoders.session import Session
+from everlearn.nn.encoders.embedder import Embedder
 from everlearn.nn.encoders.registry import patch_size
 from everlearn.nn.encoders.tracing import trace
-from everlearn.nn.encoders.views import ViewEmbedder
 
 _NAMES = ["pixels", "embeddings"]
 
@@ -36,7 +36,7 @@ def describe(
 ) -> Encoding:
     if fast and size is None:
         size = whole_patches(FAST_SIZE, patch_size(name))
-    embedder = ViewEmbedder(name, weights_file, size, depths, views=cast(Sequence[View], views))
+    embedder = Embedder(name, weights_file, size, depths, views=views)
     if not embedder.views:
         raise InputError(f"The encoder {name!r} has the views summary and edges only.")
     if not embedder.record.value:
@@ -45,7 +45,7 @@ def describe(
         name=name,
         size=embedder.size,
         depths=embedder.depths,
-        views=cast(dict[str, int], embedder.views),
+        views=embedder.views,
         summary_width=embedder.widths[0],
         sha256=embedder.record.value["sha256"],
         revision=embedder.record.revision,
@@ -54,12 +54,12 @@ def describe(
 
 
 def load_encoder(encoding: Encoding, weights_file: str | None, device: str) -> "TorchEncoder":
-    embedder = ViewEmbedder(
+    embedder = Embedder(
         encoding.name,
         weights_file,
         encoding.size,
         encoding.depths,
-        views=cast(list[View], list(encoding.views)),
+        views=encoding.views,
         revision=encoding.revision,
         sha256=encoding.sha256,
     )
@@ -75,7 +75,7 @@ def load_encoder(encoding: Encoding, weights_file: str | None, device: str) -> "
 class TorchEncoder:
     """An `Encoder`. With `in_int8`, the embedder as an int8 graph, it embeds with that."""
 
-    def __init__(self, embedder: ViewEmbedder, in_int8: bytes | None, device: str) -> None:
+    def __init__(self, embedder: Embedder, in_int8: bytes | None, device: str) -> None:
         self.device = choose_device(device)
         self.embedder, self.in_int8 = embedder.to(self.device), in_int8
 
@@ -128,7 +128,7 @@ class TorchEncoder:
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchEncoder, (self._on_cpu(), self.in_int8, "cpu" if self.in_int8 else "auto")
 
-    def _on_cpu(self) -> ViewEmbedder:
+    def _on_cpu(self) -> Embedder:
         return copy.deepcopy(self.embedder).cpu()
 
     @cached_property

@@ -14,8 +14,8 @@ from everlearn.learner.base import Learner, Losses, Setup
 from everlearn.learner.solved_head import FusedHeads, SolvedHead
 from everlearn.nn.cached import is_recording
 from everlearn.nn.config import PYRAMID_SETTINGS, ModelConfig, refuse_model_settings
+from everlearn.nn.encoders.embedder import Embedder
 from everlearn.nn.encoders.registry import DEFAULT_ENCODER
-from everlearn.nn.encoders.views import ViewEmbedder
 
 _REMEMBERED_BYTES = 256 * 2**20
 
@@ -36,7 +36,7 @@ class ClosedFormLearner(Learner):
         if model.backbone:  # so that one setting gives every method of a sweep the same network
             name, file = model.backbone, model.backbone_weights
         size = config.input_size or model.input_size
-        self.embedder = ViewEmbedder(name, file, size, config.depths, views=config.views)
+        self.embedder = Embedder(name, file, size, config.depths, views=config.views)
         self.head: SolvedHead | FusedHeads
         if config.views == ("summary",):
             self.head = SolvedHead(config, self.embedder.views["summary"], setup.seed)

@@ -2,19 +2,20 @@ import pytest
 import torch
 from teaching import write_weights
 
+from everlearn.encoders.encoding import VIEWS
 from everlearn.nn.encoders.embedder import Embedder
-from everlearn.nn.encoders.views import VIEWS, ViewEmbedder, edges, layout, peaks, texture
+from everlearn.nn.encoders.views import edges, layout, peaks, texture
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 def test_the_summary_view_is_the_plain_embedding(name, tmp_path):
     file = str(write_weights(tmp_path / "weights", name))
     images = torch.randint(256, (2, 3, 64, 64), generator=torch.Generator().manual_seed(0))
-    embedder, plain = ViewEmbedder(name, file, 64), Embedder(name, file, 64)(images)
+    embedder, plain = Embedder(name, file, 64, views=VIEWS), Embedder(name, file, 64)(images)
     assert tuple(embedder.views) == VIEWS
     views = embedder(images).split(list(embedder.views.values()), 1)
     torch.testing.assert_close(views[0], plain)
-    alone = ViewEmbedder(name, file, 64, views=["layout"])
+    alone = Embedder(name, file, 64, views=["layout"])
     assert list(alone.views) == ["layout"]
     torch.testing.assert_close(alone(images), views[3])
 

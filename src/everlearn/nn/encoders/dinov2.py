@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-ARCHITECTURES = [f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")]
-TRAINING_SIZE = 224
+# timm's names for them, with and without register tokens. All were trained at 224 pixels.
+FAMILY = [
+    f"vit_{size}_patch14_{kind}"
+    for size in ("small", "base", "large", "giant")
+    for kind in ("dinov2", "reg4_dinov2")
+]
 _TRAINING_GRID = 16
 
 _RENAMES = (

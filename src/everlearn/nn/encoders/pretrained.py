@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from everlearn.core.errors import EverlearnError, InputError
+from everlearn.encoders.factory import DINOV2, DINOV2_SIZE, require_whole_patches
 from everlearn.encoders.weights import require_hash
 from everlearn.nn import weights
 from everlearn.nn.cached import CachedWeights
@@ -68,26 +69,22 @@ def create_network(name: str, size: int | None, draw: bool = False) -> tuple[Any
     Unless `draw` is set, its weights may be left at zero, for published ones to replace.
     """
     if own := custom.REGISTERED.get(name):
-        return own.create(), size or dinov2.TRAINING_SIZE
+        return own.create(), size or DINOV2_SIZE
     import timm
 
     architecture = registry.architecture(name)
     config = timm.get_pretrained_cfg(architecture)
-    size = size or (dinov2.TRAINING_SIZE if "dinov2" in architecture else config.input_size[-1])
+    is_dinov2 = architecture.partition(".")[0] in dinov2.FAMILY
+    size = size or (DINOV2_SIZE if is_dinov2 else config.input_size[-1])
     options = {"img_size": size} if config.fixed_input_size else {}
-    blank = "dinov2" in architecture and not draw  # drawing would take most of the time
+    blank = is_dinov2 and not draw  # drawing would take most of the time
     try:
         with torch.device("meta" if blank else "cpu"):
             network = timm.create_model(architecture, num_classes=0, **options)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         raise InputError(f"The encoder {name!r} cannot read {size}×{size} pixels.") from error
     patch = network.patch_embed.patch_size[0] if _has_token_positions(network) else 1
-    if size % patch:
-        nearest = max(patch, round(size / patch) * patch)
-        raise InputError(
-            f"The encoder {name!r} reads patches of {patch} pixels, so its input cannot be "
-            f"{size} wide. Use {nearest}."
-        )
+    require_whole_patches(name, size, patch)
     if blank:
         for weight in network.to_empty(device="cpu").parameters():
             weight.detach().zero_()
@@ -120,7 +117,7 @@ def _adapt(tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
     if positions is None or positions.ndim != 3 or not _has_token_positions(network):
         return tensors
     grid = network.patch_embed.grid_size
-    if network.pretrained_cfg.get("architecture") in dinov2.ARCHITECTURES:
+    if network.pretrained_cfg.get("architecture") in DINOV2.values():
         return {**tensors, "pos_embed": dinov2.resize_positions(positions.float(), grid[0])}
     from timm.layers import resample_abs_pos_embed
 

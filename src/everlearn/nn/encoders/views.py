@@ -1,15 +1,11 @@
 """The views of `encoders/views.py` in torch, for any network that shows its maps."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from everlearn.encoders.encoding import VIEWS as VIEWS
-from everlearn.encoders.encoding import View as View
 from everlearn.encoders.views import (
     EDGE_CELLS,
     EDGE_PIXELS,
@@ -20,69 +16,6 @@ from everlearn.encoders.views import (
     projection,
     shares,
 )
-from everlearn.nn.encoders.embedder import Embedder
-
-
-class ViewEmbedder(Embedder):
-    """The views side by side, in the order of `VIEWS`. "summary" is `Embedder`'s own embedding.
-
-    An encoder that does not show its inner maps has only "summary" and "edges".
-    """
-
-    def __init__(self, *args: Any, views: Sequence[View] = VIEWS, **kwargs: Any) -> None:
-        self.asked = views
-        super().__init__(*args, **kwargs)
-
-    @property
-    def views(self) -> dict[View, int]:
-        """The width of each view."""
-        names = self._names()
-        others = [name for name in names if name != "summary"]
-        split = len(self.widths) - len(others)
-        widths = {"summary": sum(self.widths[:split])} | dict(
-            zip(others, self.widths[split:], strict=True)
-        )
-        return {name: widths[name] for name in names}
-
-    def _names(self) -> list[View]:
-        possible = VIEWS if self.shows_maps else ("summary", "edges")
-        return [name for name in possible if name in self.asked]
-
-    @property
-    def shows_maps(self) -> bool:
-        return all(
-            hasattr(self.network, name) for name in ("forward_intermediates", "feature_info")
-        )
-
-    def _taps(self) -> list[int]:
-        return [math.ceil(share * len(self.network.feature_info)) for share in (0.25, 0.5, 0.75)]
-
-    def _parts(self, x: Tensor) -> list[Tensor]:
-        names = self._names()
-        if names == ["summary"]:
-            return super()._parts(x)
-        if not self.shows_maps:
-            return [*(super()._parts(x) if "summary" in names else []), edges(x)]
-        return self.parts_from(x, *self.maps(x))
-
-    def maps(self, x: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
-        """The network's last features, and the maps that the views read, by depth."""
-        depths = sorted({*self._taps(), *self.depths})
-        indices = [depth - 1 for depth in depths]
-        last, maps = self.network.forward_intermediates(x, indices=indices, norm=True)
-        return last, dict(zip(depths, maps, strict=True))
-
-    def parts_from(self, x: Tensor, last: Tensor, maps: dict[int, Tensor]) -> list[Tensor]:
-        shallow, middle, deep = (maps[depth] for depth in self._taps())
-        pooled = [maps[depth].mean((2, 3)) for depth in self.depths]
-        parts = {
-            "summary": lambda: [self.network.forward_head(last, pre_logits=True), *pooled],
-            "texture": lambda: [texture(shallow, middle)],
-            "peaks": lambda: [peaks(middle, deep)],
-            "layout": lambda: [layout(middle, deep)],
-            "edges": lambda: [edges(x)],
-        }
-        return [part for name in self._names() for part in parts[name]()]
 
 
 def texture(*maps: Tensor) -> Tensor:

@@ -1,1 +1,0 @@
-"""Networks as ONNX graphs, and the runtime that runs them."""
