@@ -1,7 +1,9 @@
 """One camera, followed: frames in, events out."""
 
+import ctypes
 import io
 import math
+import platform
 import threading
 import time
 from collections import Counter, deque
@@ -110,6 +112,7 @@ class Camera:
                     if isinstance(error, Lost):  # otherwise, regions may need to be drawn on it
                         self.picture = None
                     yield self.lose(str(error))
+                _return_freed_memory()
                 stop.wait(_RETRY_IF_REFUSED if is_refused else retry)
                 retry = min(2 * retry, _LAST_RETRY)
 
@@ -245,6 +248,12 @@ def jpeg(picture: Image.Image, quality: int = 95) -> bytes:
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=quality, subsampling=0)
     return file.getvalue()
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep each closed decoder's pictures, and grow with every reconnection."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _stamp(monotonic: float) -> str:
