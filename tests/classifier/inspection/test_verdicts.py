@@ -197,3 +197,24 @@ def test_the_commands_on_mvtecs_layout(weights, everlearn, tmp_path):
     for words in (["info"], ["audit"], ["evaluate", data, "--mistakes"], ["explain", image]):
         assert "moss" in run(words[0], file, *words[1:])
     assert "moss" in run("tune", file, "--false-rejects", 0.01)
+
+
+@pytest.mark.parametrize(
+    ("given", "label", "taught"),
+    [
+        (["parts"], "bottle", {"bottle": 2}),
+        (["parts"], None, {"Good": 2}),
+        (["parts/Good", "parts/defect"], "bottle", {"bottle": 2}),
+        (["parts/Good"], "bottle", {"bottle": 2}),
+        (["parts/defect"], "bottle", {"bottle": 1}),
+        (["."], None, {"parts": 2, "caps": 1}),
+    ],
+)
+def test_folders_beside_the_good_parts_are_not_taught(weights, tmp_path, given, label, taught):
+    root = tmp_path / "ok" / "line"
+    for number, name in enumerate(["parts/Good/ok", "parts/Good/dark", "parts/defect", "caps"]):
+        (root / name).mkdir(parents=True)
+        part("brick", number).save(root / name / f"{number}.png")
+    line = inspector(weights)
+    line.learn([root / name for name in given], label)
+    assert line.classes == taught

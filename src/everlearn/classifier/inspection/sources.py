@@ -1,12 +1,15 @@
 """Good images to learn from, and good and defective ones to be judged on."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 from everlearn.classifier.reading import labelled, unlabelled
 from everlearn.core.folders import user_path
-from everlearn.data.items import Item, Source
+from everlearn.core.log import warn
+from everlearn.data.items import Item, Source, some
 from everlearn.data.readers.in_memory import is_path, label_text
 from everlearn.data.readers.mvtec import GOOD, Example, Product, find_products
 
@@ -24,7 +27,15 @@ def lessons(source: Any, labels: Any, **options: Any) -> list[Source]:
         if labels is not None:
             train, test = (_under(label_text(labels), items) for items in (train, test))
         sources.append(Source(list(dict.fromkeys(item.label for item in train)), train, test, []))
-    return sources
+    if not all(map(is_path, _parts(source, labels))):
+        return sources
+    beside = _beside_good([item for each in sources for item in each.train])
+    if beside:
+        warn(
+            f"Left out {some(sorted(set(beside.values())))}, beside the folder of good parts. "
+            "If one of them holds good parts too, teach it by itself."
+        )
+    return [replace(s, train=[item for item in s.train if item not in beside]) for s in sources]
 
 
 def examples(source: Any, labels: Any, classes: Collection[str], **options: Any) -> list[Example]:
@@ -46,6 +57,26 @@ def defects(source: Any) -> list[Item]:
     if products := [product for part in _parts(source, None) for product in _products(part)]:
         return [each.item for product in products for each in product.test if each.defective]
     return unlabelled(source)
+
+
+def _beside_good(items: list[Item]) -> dict[Item, str]:
+    """The images in the siblings of a folder such as `good`, each with that sibling."""
+    folders = {item: PurePath(item.name).parent.parts for item in items}
+    shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071 (of tuples)
+    good, parents = set(), set()
+    for folder in set(folders.values()):
+        # From the folder that holds them all: what lies above it says nothing about the parts.
+        for depth in range(max(shared - 1, 0), len(folder)):
+            if folder[depth].lower() in GOOD:
+                good.add(folder)
+                parents.add(folder[:depth])
+                break
+    return {
+        item: str(PurePath(*folder[: depth + 1]))
+        for item, folder in folders.items()
+        for depth in range(len(folder))
+        if folder not in good and folder[:depth] in parents
+    }
 
 
 def _parts(source: Any, labels: Any) -> list[Any]:
