@@ -109,3 +109,23 @@ def test_split_column_missing_files_and_missing_labels(tmp_path):
 def test_an_unclear_list_is_refused_not_guessed(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "classes"),
+    [
+        ("angle_30", "angle_-30", 2),
+        ("angle 30", "angle-30", 2),
+        ("letter_A", "letter_a", 2),
+        ("laser 5 mW", "laser 5 MW", 2),
+        ("AaBb", "aabb", 2),
+        ("area x²", "area x2", 2),
+        ("Coffee mug", "coffee_mug", 1),
+        ("Class 1", "class_1", 1),
+        ("ice-cream", "Ice Cream.", 1),
+    ],
+)
+def test_only_slips_are_merged_and_look_alikes_are_reported(tmp_path, one, other, classes):
+    source = read(tmp_path, f"path,label\na 1.png,{one}\ncrème.png,{other}\n")
+    assert len(source.class_names) == classes
+    assert any(one in note and other in note for note in source.warnings)

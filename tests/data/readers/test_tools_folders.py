@@ -26,7 +26,7 @@ MASK = encoded(Image.fromarray(SQUARE))
     "folder",
     [
         *("#snapshot", "#recycle", "@Recycle", "@Recently-Snapshot", "@__thumb", "~snapshot"),
-        *("$RECYCLE.BIN", "RECYCLER", "Network Trash Folder", "trashbox", "@SynoDrive"),
+        *("$RECYCLE.BIN", "RECYCLER", "Network Trash Folder", "@eaDir", "@SynoDrive"),
     ],
 )
 def test_a_network_drives_folders_are_hidden(tmp_path, folder):
@@ -35,7 +35,11 @@ def test_a_network_drives_folders_are_hidden(tmp_path, folder):
 
 
 @pytest.mark.parametrize(
-    "name", ["#1", "$5", "@", "trash", "recycled", "Recycle Bin", "none", "mask", "Unknown"]
+    "name",
+    [
+        *("#1", "$5", "@", "trash", "recycled", "Recycle Bin", "none", "mask", "Unknown"),
+        *("RECYCLED", "#thumbsup", "#trash", "TrashBox", "@synonym"),
+    ],
 )
 def test_real_classes_with_similar_names_stay(tmp_path, name):
     source = open_source(write_files(tmp_path, PETS | {f"{name}/a.png": 3}))
@@ -50,6 +54,7 @@ def test_real_classes_with_similar_names_stay(tmp_path, name):
         ("Unlabeled/x.png", 9),
         ("unknown/x.png", 9),
         ("Recycle Bin/cat/x.png", 9),
+        ("trashbox/cat/x.png", 9),
         ("backup/monday/dog/b.png", 9),
         ("small/dog/b.jpg", 9),
         ("mask/x.png", MASK),

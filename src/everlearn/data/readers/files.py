@@ -19,12 +19,14 @@ MAX_DEPTH = 64
 MAX_FILES = 5_000_000
 
 # What operating systems, network drives and sync tools keep among the user's files.
+# Only exact names that no class would have, because these are passed over without a word.
 _HIDDEN = re.compile(
     r"""
     \..* | ~\$.* | __macosx | __pycache__ | (eh)?thumbs\.db | desktop\.ini | icon\r | lost\+found
-    | system\ volume\ information | found\.\d{3} | (?-i:RECYCLE[RD]) | dfsrprivate | _gsdata_
-    | network\ trash\ folder | temporary\ items | thevolumesettingsfolder | trashbox | nas_prog
-    | [@#$~]_* (.*(recycle|snapshot|trash|thumb).* | eadir | syno.* | sharebin | transcode | tmp)
+    | system\ volume\ information | found\.\d{3} | (?-i:RECYCLER) | dfsrprivate | _gsdata_
+    | network\ trash\ folder | temporary\ items | thevolumesettingsfolder | nas_prog
+    | [@\#]recycle | \$recycle\.bin | [@\#~]snapshots? | @recently-snapshot | @__thumb | @eadir
+    | @syno(drive|eastream|resource) | @sharebin | @transcode | @tmp
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )

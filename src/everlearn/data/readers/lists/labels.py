@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from everlearn.core.errors import InputError
-from everlearn.data.items import class_name, lookalikes, some
+from everlearn.data.items import class_name, some
 from everlearn.data.readers.columns import HOW_TO_NAME, heading, truth
 from everlearn.data.readers.files import base_name
 from everlearn.data.readers.lists.rows import cell_at, clean, whole_number
@@ -19,6 +19,7 @@ _GAP_WORDS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", "inf", "
 _SEVERAL_LABELS = re.compile(r"""\[.+,.+\]|\{\s*["'].*["']\s*:.*\}""")
 _LIST_OF_ONE = re.compile(r"""\[(["'])(.+)\1\]""")  # as pandas writes it
 _ROW_NUMBERS = ("", "unnamed:_0")  # the headings that pandas and R give them
+_LETTER = r"[^\W\d_]"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,\s'’]\d{3})+")
 
 LabelOf = Callable[[int, list[str]], str]  # from a line's number and cells to its class
@@ -92,17 +93,33 @@ def _refuse_unclear(table: Table, at: int, cells: set[str]) -> None:
 
 
 def _usual_spellings(labels: list[str]) -> dict[str, str]:
-    """People type `Cat` beside `cat`. Short names stay apart, as the letters `A` and `a` must."""
+    """People type `Cat` beside `cat`. Other look-alikes stay apart, and are reported later."""
     counts = Counter(labels)
 
     def rank(name: str) -> tuple[int, bool, bool]:
         return counts[name], name == unicodedata.normalize("NFKC", name).rstrip("."), name.islower()
 
+    groups = defaultdict(list)
+    for name in counts:
+        groups[_without_slips(name)].append(name)
     usual: dict[str, str] = {}
-    for group in lookalikes(name for name in counts if sum(map(str.isalpha, name)) > 2):
+    for group in groups.values():
         commonest = max(group, key=rank)
         usual |= {name: commonest for name in group if name != commonest}
     return usual
+
+
+def _without_slips(name: str) -> str:
+    """Signs stay, as in `angle_-30`, and so does the case of `letter_A`, `5 mW` and `AaBb`."""
+
+    def plain(match: re.Match[str]) -> str:
+        word = match[0]
+        is_ordinary = word.islower() or word.isupper() or word.istitle()
+        return unicodedata.normalize("NFKC", word).lower() if is_ordinary else word
+
+    name = re.sub(f"{_LETTER}{{3,}}", plain, name)
+    name = re.sub(rf"(?<={_LETTER}{{3}})\.$", "", name)
+    return re.sub(rf"(?<=[^\W_])[\s_]+(?=[^\W_])|(?<={_LETTER})-(?={_LETTER})", " ", name)
 
 
 def _starts_with_row_numbers(table: Table) -> bool:
