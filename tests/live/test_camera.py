@@ -211,3 +211,10 @@ def test_saved_regions_count_from_the_next_frame(tmp_path, caplog):
 def test_bad_regions_are_refused(regions):
     with pytest.raises(InputError):
         checked_regions(regions)
+
+
+def test_each_model_has_one_file_of_regions_under_all_its_names(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "door.everlearn")
+    names = ("door.everlearn", "door.onnx", "link", "door.v1", "door.v2")
+    stems = [RegionFile(tmp_path / name).path.name.removesuffix(".regions.json") for name in names]
+    assert stems == ["door", "door", "door", "door.v1", "door.v2"]

@@ -18,6 +18,7 @@ from everlearn import InputError
 from everlearn.live.addresses import Address
 from everlearn.live.sources import open_source, streams
 from everlearn.live.sources.base import Lost, Refused
+from everlearn.live.sources.files import Folder
 
 PICTURE = as_jpeg(scene("open"))
 
@@ -205,3 +206,34 @@ def test_a_folder_gives_its_newest_picture_and_then_each_arrival_once(tmp_path):
             arrive(name)
         assert arrivals(3) == ["c.jpg", "monday/b.JPG", "y.jpg"]
         assert not any(frame.load for frame in itertools.islice(frames, 30))
+
+
+def test_a_picture_that_is_replaced_before_every_look_is_read_when_whole(tmp_path):
+    def look(content):
+        time.sleep(0.02)  # file times are coarse
+        (tmp_path / "latest.jpg").write_bytes(content)
+        loads = folder._arrivals().values()
+        (tmp_path / "latest.jpg").write_bytes(b"")
+        return [load() for load in loads]
+
+    folder, half = Folder(tmp_path), PICTURE[: len(PICTURE) * 3 // 4]
+    seen = [look(content) for content in (PICTURE, PICTURE, half, PICTURE, PICTURE)]
+    assert seen == [[], [PICTURE], [], [PICTURE], [PICTURE]]
+
+
+@pytest.mark.parametrize("scheme", ["Basic", "Digest"])
+def test_a_wrong_password_is_tried_once(scheme):
+    logins = []
+
+    def camera(request):
+        logins.append("Authorization" in request.headers)
+        challenge = f'{scheme} realm="cam", qop="auth", nonce="n{len(logins)}"'
+        request.reply(401, WWW_Authenticate=challenge)
+
+    with (
+        web_server(camera) as place,
+        frames_of(f"http://me:wrong@{place}/snap") as frames,
+        pytest.raises(Refused),
+    ):
+        next(frames)
+    assert logins == [False, True]

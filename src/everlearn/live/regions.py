@@ -11,6 +11,7 @@ from everlearn.classifier.reading import Box, as_box
 from everlearn.core.errors import InputError
 from everlearn.core.files import write_text
 from everlearn.core.locks import locked
+from everlearn.store.review import review_path
 
 MOST_REGIONS = 32
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
@@ -49,7 +50,7 @@ class RegionFile:
     """JSON: each camera's name leads to its regions' names, and those to their boxes."""
 
     def __init__(self, model_path: Path) -> None:
-        self.path = model_path.with_suffix(".regions.json")
+        self.path = review_path(model_path).with_suffix(".regions.json")
 
     def of(self, camera: str) -> Regions:
         return self.read().get(camera, {})

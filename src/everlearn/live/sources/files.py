@@ -11,9 +11,9 @@ from pathlib import Path
 from everlearn.core.errors import InputError
 from everlearn.core.log import warn
 from everlearn.data.frames import video
-from everlearn.data.images import BadImage, is_image_name
+from everlearn.data.images import BadImage, decode, is_image_name
 from everlearn.data.images.limits import check_bytes
-from everlearn.data.readers.files import DiskFile
+from everlearn.data.readers.files import DiskFile, stamp
 from everlearn.live.sources.base import Frame, Load, Lost, latest_frames, ticks
 
 
@@ -69,38 +69,46 @@ class Folder:
         # For each folder: when its last picture arrived, and those that arrived at that time.
         self._seen: dict[str, tuple[int, set[str]]] = {}
         self._unread: list[tuple[int, str]] | None = None
+        self._changed: set[str] = set()  # at the last look
 
     def frames(self, fps: float, stop: threading.Event) -> Generator[Frame, None, None]:
         next_look = 0.0
         for _ in ticks(fps, stop):
-            paths = []
+            paths: dict[str, Load] = {}
             if (start := time.monotonic()) >= next_look:
                 paths = self._arrivals()
                 # A large folder takes long to list, and gets a fifth of the time at most.
                 next_look = start + max(0.1, 5 * (time.monotonic() - start))
-            for path in paths:
+            for number, (path, load) in enumerate(paths.items(), 1):
                 if not stop.is_set():
-                    yield Frame(time.monotonic(), partial(_read, path), path, path != paths[-1])
+                    yield Frame(time.monotonic(), load, path, number < len(paths))
             if not paths:
                 yield Frame(time.monotonic(), None)
 
-    def _arrivals(self) -> list[str]:
-        """Oldest first. A picture is whole when it has not changed between two looks."""
+    def _arrivals(self) -> dict[str, Load]:
+        """Oldest first. A picture is whole when it has not changed between two looks.
+
+        One that changes at every look, as a camera's `latest.jpg` does, is whole if it decodes.
+        """
         unread = sorted(self._listed())
         if self._unread is None and not unread:
             warn(f"{self._path} has no pictures yet.")
         before = set(unread[:-1] if self._unread is None else self._unread)
-        whole = []
+        changed_before, self._changed = self._changed, {path for _, path in unread}
+        whole: dict[str, Load] = {}
         for arrival, path in unread:
-            if (arrival, path) not in before:
+            if (arrival, path) in before:
+                whole[path] = partial(_read, path)
+            elif path in changed_before and (content := _read_if_whole(path)):
+                whole[path] = partial(bytes, content)
+            else:
                 break
             folder = os.path.dirname(path)  # noqa: PTH120
             if folder not in self._seen or self._seen[folder][0] != arrival:
                 self._seen[folder] = arrival, set()
             self._seen[folder][1].add(path)
-            whole.append(path)
         is_first_look, self._unread = self._unread is None, unread[len(whole) :]
-        return [] if is_first_look else whole
+        return {} if is_first_look else whole
 
     def _listed(self) -> Iterator[tuple[int, str]]:
         if not (self._path.is_dir() and os.access(self._path, os.R_OK | os.X_OK)):
@@ -125,6 +133,16 @@ def _arrival(status: os.stat_result) -> int:
     if os.name == "nt":  # where st_ctime is when it was created
         return max(status.st_ctime_ns, status.st_mtime_ns)
     return status.st_ctime_ns
+
+
+def _read_if_whole(path: str) -> bytes | None:
+    before = stamp(path)
+    with suppress(BadImage):
+        content = _read(path)
+        if stamp(path) == before:
+            decode(content, 64)
+            return content
+    return None
 
 
 def _read(path: str) -> bytes:

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.client import HTTPException, HTTPResponse
+from typing import Any
 
 from everlearn.core.extras import require_extra
 from everlearn.live.addresses import Address
@@ -48,9 +49,18 @@ class WebCamera:
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}),  # a proxy would be told the password
             urllib.request.HTTPBasicAuthHandler(passwords),
-            urllib.request.HTTPDigestAuthHandler(passwords),
+            _DigestOnce(passwords),
         )
         return opener.open(address.url(), timeout=SILENT_SECONDS)
+
+
+class _DigestOnce(urllib.request.HTTPDigestAuthHandler):
+    """urllib tries a wrong password six times, and cameras lock an account after about five."""
+
+    def retry_http_digest_auth(self, req: urllib.request.Request, auth: str) -> Any:
+        if req.has_header(self.auth_header):
+            raise Refused
+        return super().retry_http_digest_auth(req, auth)
 
 
 def _snapshot(response: HTTPResponse) -> bytes:
