@@ -1,6 +1,7 @@
 """Review and the inbox over HTTP. What the queue keeps is tested in live/test_review_queue.py."""
 
 import io
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,12 +9,13 @@ from PIL import Image
 from serving import in_thread, png, until
 from teaching import write_photos
 
-from everlearn import Classifier
+from everlearn import Classifier, InputError
 from everlearn.classifier.results import Prediction
 from everlearn.live.exported import ExportedFile
 from everlearn.server import inbox, pictures
 from everlearn.server.listing import Answered, suggestion_for
 from everlearn.server.service import Service
+from everlearn.store.review import ReviewFile
 
 
 @pytest.fixture(autouse=True)
@@ -176,3 +178,63 @@ def test_a_pile_is_labelled_in_rounds_and_then_sorted(start, tmp_path, monkeypat
         assert result["folder"] == str(tmp_path / folder)
         assert sum(result["classes"].values()) + result["unknown"] == 36
         assert len(list((tmp_path / folder).glob("*/*"))) == len(list(pile.glob("*/*"))) == 36
+
+
+def test_an_inbox_fills_when_photos_arrive_and_copies_stay_dismissed(start, tmp_path, monkeypatch):
+    def waiting():
+        for _ in range(2):  # a round that was running may have missed the latest files
+            until(lambda: shop.ok("GET", "/status")["inbox"]["state"] == "ready")
+        return ids(shop)
+
+    monkeypatch.setattr(inbox, "_LOOK_SECONDS", 0)
+    (pile := tmp_path / "pile").mkdir()
+    shop = start(inbox=pile)
+    assert waiting() == []
+    for number in range(2):
+        for name in (f"{number}.png", f"{number} (1).png"):
+            (pile / name).write_bytes(png("red", number))
+        (id,) = until(waiting)
+        assert next(iter(shop.kept())).startswith(str(number))
+        shop.ok("POST", "/review/dismiss", json={"images": [id]})
+        assert waiting() == []
+
+
+def test_forget_erases_pictures_that_only_review_has(seasoned, path):
+    def held():
+        return {entry.name for entry in ReviewFile(path).entries()}
+
+    send(seasoned, "blue", range(4))
+    seasoned.ok("POST", "/review/dismiss", json={"images": ids(seasoned, "blue1")})
+    seasoned.undo(label(seasoned, ids(seasoned, "blue2"), "blue"))
+    model = Classifier.shared(path)
+    assert model.forget(images=[png("blue", 0)], dry_run=True) == 1
+    assert len(held()) == 4
+    assert model.forget(images=[png("blue", 0)]) == 1
+    assert held() == {"blue1", "blue2", "blue3"}
+    with pytest.raises(InputError):
+        model.forget(images=[png("blue", 0)])
+    assert model.forget(removed=True) == 2
+    assert held() == {"blue3"}
+
+
+def test_a_start_drops_what_was_dismissed_long_ago(seasoned, start, path):
+    send(seasoned, "blue", range(3))
+    file = ReviewFile(path)
+    for entry, days in zip(file.entries(), (31, 29), strict=False):
+        file.set_dismissed([entry.digest], time.time() - days * 24 * 3600)
+    start()
+    assert [entry.name for entry in file.entries()] == ["blue1", "blue2"]
+
+
+def test_the_browser_stores_no_picture(seasoned):
+    send(seasoned, "blue")
+    for route in ("thumbnail", "picture"):
+        answer = seasoned.get(f"/review/{ids(seasoned)[0]}/{route}")
+        assert (answer.status_code, answer.headers["Cache-Control"]) == (200, "no-store")
+
+
+def test_an_empty_class_is_spelt_as_a_taught_one(start):
+    shop = start()
+    shop.ok("POST", "/classes", json={"name": "a\xa0b"})
+    shop.teach("red", "a\xa0b", [0])
+    assert [(each["name"], each["images"]) for each in shop.ok("GET", "/classes")] == [("a b", 1)]

@@ -1,6 +1,6 @@
 """Exact changes to what a model was taught."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from sqlite3 import Connection
 from typing import Any
 
@@ -27,6 +27,7 @@ class Choice:
         images: Any,
         label: Any,
         removed_too: bool = False,
+        kept: Set[bytes] = frozenset(),
     ) -> None:
         contents = self._contents = model.contents
         known = contents.class_ids if removed_too else contents.classes
@@ -36,12 +37,14 @@ class Choice:
             if name not in known:
                 model.require_classes()
                 raise unknown_name("class", name, contents.classes)
-        self.class_ids, self.images = contents.ids_of(names), []
+        self.class_ids = contents.ids_of(names)
+        self.images: list[int] = []
         self._only = None if only is None else contents.ids_of([only])
+        self.kept: set[bytes] = set()
         if images is not None:
             among = None if removed_too else contents.taught["image"]
-            self.images = find_taught(read_images(db, among), images)
-        if not names and not self.images:
+            self.images, self.kept = find_taught(read_images(db, among), images, kept)
+        if not names and not self.images and not self.kept:
             raise InputError("Name the classes or the images.")
         if only is not None and not self._named(contents.taught).any():
             raise InputError(f"None of the named images is in the class {only!r}.")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from everlearn.classifier.reading import DIGEST_BYTES, Reader, unlabelled
@@ -19,10 +19,13 @@ from everlearn.store.contents import ImageRecord
 _NAME_ENDS = re.compile(r"[/\\]|#(t|page)=| row \d+$|$")
 
 
-def find_taught(taught: Mapping[int, ImageRecord], images: Any) -> list[int]:
+def find_taught(
+    taught: Mapping[int, ImageRecord], images: Any, kept: Set[bytes]
+) -> tuple[list[int], set[bytes]]:
     """`images` are ids, what `predict` reads, or paths that were taught and are gone.
 
-    A file stands for all the regions that were taught from it.
+    A file stands for all the regions that were taught from it. Files that are `kept`
+    outside the model may be named too, and the digests of those that were come second.
     """
     by_id, by_name = {row.name: row for row in taught.values()}, None
     chosen: set[ImageRecord] = set()
@@ -41,7 +44,7 @@ def find_taught(taught: Mapping[int, ImageRecord], images: Any) -> list[int]:
                 to_read.append(entry)
                 namesakes += rows
     try:
-        found, strangers = _by_content(to_read, {row.file for row in taught.values()})
+        found, strangers = _by_content(to_read, {row.file for row in taught.values()} | kept)
     except InputError as error:  # such as a folder that has been emptied
         gone = [row for row in namesakes if not os.path.lexists(row.path or "")]
         if not gone or len(to_read) > 1:
@@ -52,11 +55,11 @@ def find_taught(taught: Mapping[int, ImageRecord], images: Any) -> list[int]:
     if strangers:
         unknown = f"The model was not taught {some(strangers)}. It knows a file by its bytes."
         remarks = [unknown, *remarks]
-    if remarks and not chosen:
+    if remarks and not chosen and not found:
         raise InputError(" ".join(remarks))
     if remarks:
         warn(" ".join(remarks))
-    return [row.id for row in chosen]
+    return [row.id for row in chosen], found & kept
 
 
 def containers(name: str) -> list[str]:

@@ -112,6 +112,12 @@ class Review:
         taught = self.classifier.knows(keys)
         return [entry for entry, key in zip(entries, keys, strict=True) if key not in taught]
 
+    def expire(self) -> None:
+        """Drop the labelled and dismissed images whose time for an undo is over."""
+        waiting, now = set(self.waiting()), time.time()
+        held = [each for each in self.entries() if each not in waiting and each.source != "inbox"]
+        self.file.drop([entry.digest for entry in held if _is_too_old(entry, now)])
+
     def offer(
         self,
         content: bytes | Callable[[], bytes],
@@ -197,7 +203,7 @@ class Review:
         held = [each for each in self.entries() if each not in listed and each.source != "inbox"]
         for position, entry in enumerate(reversed(held)):
             room -= entry.size
-            too_old = (entry.dismissed or entry.time) < new.time - _HELD_FOR_UNDO
+            too_old = _is_too_old(entry, new.time)
             if entry.digest != new.digest and (room < 0 or position >= 2 * places or too_old):
                 leaving.append(entry)
         return [entry.digest for entry in leaving]
@@ -220,6 +226,10 @@ class Review:
                 worth[row] = _WORTH["defective" if is_defect else outcome(found)]
                 familiarity[row] = found.familiarity
         return comparable[np.lexsort((-familiarity, -likeness, worth))[0]]
+
+
+def _is_too_old(entry: Entry, now: float) -> bool:
+    return (entry.dismissed or entry.time) < now - _HELD_FOR_UNDO
 
 
 def _checksum(prediction: Prediction) -> int:

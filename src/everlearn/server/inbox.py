@@ -14,9 +14,12 @@ from pydantic import BaseModel
 
 from everlearn import Classifier
 from everlearn.classifier.errors import NoClasses
-from everlearn.classifier.reading import unlabelled
+from everlearn.classifier.reading import DIGEST_BYTES, unlabelled
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.text import printable
+from everlearn.data.images import BadImage
+from everlearn.data.items import file_item
+from everlearn.data.readers.files import DiskFile, list_folder, stamp
 from everlearn.live.review import Review, digests
 from everlearn.server.errors import Refusal
 from everlearn.server.schemas import Progress
@@ -24,6 +27,7 @@ from everlearn.store.review import Entry
 
 ROUND = 24
 _HELD = 40 * ROUND  # labelled ones, for an undo, and dismissed ones, so as not to offer them again
+_LOOK_SECONDS = 2.0
 
 State = Literal["reading", "ready", "sorting"]
 
@@ -56,6 +60,8 @@ class Inbox:
         self._problem: str | None = None
         self._sorted: Sorted | None = None
         self._is_used_up = False
+        self._files_seen: int | None = None
+        self._next_look = 0.0
 
     def holds(self, entry: Entry) -> bool:
         return entry.source == "inbox" and Path(entry.name).is_relative_to(self._folder)
@@ -75,8 +81,22 @@ class Inbox:
     def refill(self) -> None:
         """Start the next round if this one is done."""
         with suppress(Refusal, EverlearnError):
-            if not self._is_used_up and not any(map(self.holds, self._review.waiting())):
+            is_done = not any(map(self.holds, self._review.waiting()))
+            if is_done and (not self._is_used_up or self._has_news()):
                 self.choose()
+
+    def _has_news(self) -> bool:
+        start = time.monotonic()
+        if self._state != "ready" or start < self._next_look:
+            return False
+        self._next_look = start + _LOOK_SECONDS
+        has_news = self._fingerprint() != self._files_seen
+        self._next_look += 10 * (time.monotonic() - start)  # a large folder takes long to list
+        return has_news
+
+    def _fingerprint(self) -> int:
+        keys = list_folder(self._folder).files
+        return hash(tuple((key, stamp(self._folder / key)) for key in keys))
 
     def choose(self) -> None:
         self._start("reading", self._choose)
@@ -108,9 +128,9 @@ class Inbox:
 
     def _choose(self) -> None:
         self._is_used_up = True  # or a failure would be tried again without end
+        self._files_seen = self._fingerprint()
         earlier = [entry for entry in self._review.entries() if self.holds(entry)]
-        dismissed = {entry.name for entry in earlier if entry.dismissed}
-        paths = [path for path in self._files() if path not in dismissed]
+        paths = self._without_dismissed(self._files())
         chosen = (
             self._classifier.suggest(paths, count=ROUND, progress=self._report) if paths else []
         )
@@ -120,12 +140,29 @@ class Inbox:
             with suppress(InputError, OSError):  # it has changed since
                 entries.append(self._entry(suggestion.path))
 
+        dismissed = self._dismissed()  # with those of the last moments
         waiting = [entry for entry in self._review.waiting() if self.holds(entry)]
         settled = [entry for entry in earlier if entry not in waiting]
         self._review.file.drop([entry.digest for entry in waiting + settled[:-_HELD]])
         for entry in entries:
-            self._review.file.add(entry, None)
+            if entry.digest not in dismissed:
+                self._review.file.add(entry, None)
         self._is_used_up = not any(map(self.holds, self._review.waiting()))
+
+    def _dismissed(self) -> set[bytes]:
+        return {entry.digest for entry in self._review.entries() if entry.dismissed}
+
+    def _without_dismissed(self, paths: list[str]) -> list[str]:
+        """By content, since a photo may lie there under several names."""
+        if not (dismissed := self._dismissed()):
+            return paths
+        others = []
+        for done, path in enumerate(paths):
+            self._report(done, len(paths))
+            with suppress(BadImage):
+                if file_item(DiskFile.at(path)).digest()[:DIGEST_BYTES] not in dismissed:
+                    others.append(path)
+        return others
 
     def _files(self) -> list[str]:
         """Review shows files of their own, and no frames of a video or members of an archive."""

@@ -9,11 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from everlearn.classifier.reading import Box, as_box
 from everlearn.classifier.results import Change, Guess, Notice, Prediction
+from everlearn.data.items import class_name
 from everlearn.server import limits
-
-
-def _as_stored(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
 
 
 def _usable(name: str) -> str:
@@ -26,11 +23,11 @@ def _usable(name: str) -> str:
     return name
 
 
-Name = Annotated[str, Field(min_length=1), AfterValidator(_as_stored)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(class_name)]
 NewName = Annotated[
     str,
     Field(min_length=1, max_length=limits.NAME_LENGTH),
-    AfterValidator(_as_stored),
+    AfterValidator(class_name),
     AfterValidator(_usable),
 ]
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
@@ -97,10 +94,6 @@ class Verdict(BaseModel):
 
 class JpegResponse(Response):
     media_type = "image/jpeg"
-
-    def __init__(self, content: bytes, status_code: int = 200) -> None:
-        # An id stands for an image's bytes, so its picture does not go stale.
-        super().__init__(content, status_code, {"Cache-Control": "private, max-age=3600"})
 
 
 class Progress(BaseModel):

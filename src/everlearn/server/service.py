@@ -69,6 +69,11 @@ class Service:
         if keep is None:
             keep = 0 if self.read_only else CAPACITY
         self.review = Review(None if self.exported else classifier, path, keep)
+        if keep or not self.read_only:
+            try:
+                self.review.expire()
+            except EverlearnError as error:
+                warn(f"Old images could not be dropped from Review. {error}")
         self.inbox = Inbox(inbox, classifier, self.review, self.stopping) if inbox else None
         self.listing = Listing(classifier, self.review, self.inbox, self.read_only)
         self.marks = Marks(self.review.file)

@@ -150,9 +150,8 @@ async function takeOut(ids, work) {
 
 /** @param {boolean} keeping */
 export async function switchKeeping(keeping) {
-  const { images } = state.status.review;
-  if (!keeping && images) {
-    const text = `This erases the ${counted(images, "image")} kept so far, and cannot be undone.`;
+  if (!keeping) {
+    const text = "This erases all images kept so far, dismissed ones too, and cannot be undone.";
     if (!(await confirmed("Stop keeping images?", text, "Stop and erase them", "danger"))) return;
   }
   await inTurn("keeping", async () => {
