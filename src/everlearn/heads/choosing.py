@@ -63,8 +63,7 @@ def compare(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each image of the pile against the pile and then the others.
 
-    Returns their cosines about the pile's mean, and whether they are near-duplicates. Half of a
-    view's weight is the model's, as few labels fit it badly.
+    Returns their cosines about the pile's mean, and whether they are near-duplicates.
     """
     size, both = len(pile), np.concatenate([pile, others], dtype=np.float32)
     cosines, distances = np.zeros((2, size, len(both)), np.float32)
@@ -74,7 +73,6 @@ def compare(
         inner, squares = centred[:size] @ centred.T, np.square(centred).sum(1)
         distances += (squares[:size, None] + squares - 2 * inner) / (2 * len(widths))
         lengths = np.sqrt(np.maximum(squares, 1e-12))
-        weight = (1 / len(widths) + view_weights[view]) / 2
-        cosines += inner * (weight / lengths[:size, None]) / lengths
+        cosines += inner * (view_weights[view] / lengths[:size, None]) / lengths
     large = np.quantile(distances[:: 1 + size // 100], 0.99)
     return cosines, distances < max(_COPY, _SHARE_OF_LARGE * large)
