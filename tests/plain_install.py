@@ -40,6 +40,8 @@ def check_environment():
         "learn m parts/monday --encoder resnet18",
     ):
         assert "research" in everlearn(line, status=2)
+    exec("from everlearn import *", names := {})
+    assert "Classifier" in names
     return megabytes
 
 

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from everlearn.core.extras import has_extra, require_extra
+
 if TYPE_CHECKING:
     from everlearn.classifier.api import Classifier as Classifier
     from everlearn.classifier.export.exported import ExportedClassifier as ExportedClassifier
@@ -51,7 +53,9 @@ _HOMES = {
     "sweep": "sweeps.driver",
 }
 
-__all__ = sorted(_HOMES)
+_WITHOUT_TORCH = ("Classifier", "EverlearnError", "ExportedClassifier", "InputError")
+
+__all__ = sorted(_HOMES if has_extra("research") else _WITHOUT_TORCH)
 
 
 def __getattr__(name: str) -> Any:
@@ -59,6 +63,8 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("everlearn")
     if name not in _HOMES:
         raise AttributeError(f"module 'everlearn' has no attribute {name!r}")
+    if name not in _WITHOUT_TORCH:
+        require_extra("research", f"everlearn.{name}")
     return getattr(import_module(f"everlearn.{_HOMES[name]}"), name)
 
 

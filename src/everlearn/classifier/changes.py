@@ -116,7 +116,7 @@ def _description(
         case "remove":
             return f"Removed {images} of {names}"
         case "take back":
-            return f"Took back lesson {lesson}, with {images}"
+            return f"Took back lesson {lesson}"
         case "restore":
             return f"Restored {images} of {names}"
         case "rename" | "join":

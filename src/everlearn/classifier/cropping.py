@@ -66,8 +66,9 @@ def _read_again(session: Session, box: Box | None) -> teaching.Prepared | None:
     found = dict(Reader().digests(unlabelled(files, fps=EVERY_FRAME))) if files else {}
     if gone := [image.path or image.name for key, image in wanted.items() if key not in found]:
         raise CropUndecided(
-            f"{len(gone):,} of the taught images are no longer at their paths: {some(gone, 3)}. "
-            "Choose remove instead, and teach the images again from where they are."
+            f"{len(gone):,} of the taught images are not at their paths: {some(gone, 3)}. "
+            "Run this in the folder where they were taught. If they have moved, choose remove, "
+            "and teach them again."
         )
     if not wanted:
         return None

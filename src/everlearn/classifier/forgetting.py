@@ -81,5 +81,5 @@ def _to_erase(
 def _count(model: Model, labels: np.ndarray) -> int:
     """The taught images that go, and the removed ones."""
     taught = model.contents.taught
-    removed = np.setdiff1d(labels["image"], taught["image"])
+    removed = np.setdiff1d(labels["image"][labels["held_out"] == 0], taught["image"])
     return int(np.isin(taught["id"], labels["id"]).sum()) + len(removed)

@@ -64,7 +64,7 @@ def print_rates(rates: "list[RejectRate]", stored: bool) -> None:
     from everlearn.reports.terminal import print_text
 
     for each in rates:
-        text = f"{each.label}: about {100 * each.false_rejects:.2g}% of good parts are rejected"
+        text = f"{each.label}: aims to reject {100 * each.false_rejects:.2g}% of good parts"
         if each.defects:
             text += f", which catches {each.caught:,} of {counted(each.defects, 'example')}"
         print_text(f"{text}.")

@@ -27,7 +27,7 @@ def merge(
     elif target.exists():
         raise InputError(
             f"{out} exists, and merging would replace it. "
-            "Name a new file first, or list it among the models too."
+            f"Name a new file first, or add to it with: merge {out} {out} OTHER..."
         )
     else:
         base = Classifier.load(distinct.pop(next(iter(distinct))), device="cpu")

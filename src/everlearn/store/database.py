@@ -221,7 +221,7 @@ class FileStore:
             return None
         if not stat.S_ISREG(status.st_mode):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "no ordinary file"
-            raise InputError(f"{self.path} is {kind}. Name a file, such as model.everlearn.")
+            raise InputError(f"{self.path} is {kind}. The model comes first, as in shop.everlearn.")
         return status
 
     def _connect(self, timeout: float, mode: str = "rw") -> Connection:

@@ -218,3 +218,13 @@ def test_folders_beside_the_good_parts_are_not_taught(weights, tmp_path, given, 
     line = inspector(weights)
     line.learn([root / name for name in given], label)
     assert line.classes == taught
+
+
+def test_a_sorted_folder_teaches_only_its_good_parts(line, tmp_path):
+    before = line.classes
+    list(line.iter_predict([defective("brick", 99)], sort_into=tmp_path, unknown_threshold=0))
+    with pytest.raises(InputError, match="no good parts"):
+        line.learn(tmp_path)
+    list(line.iter_predict([part("moss", 99)], sort_into=tmp_path, unknown_threshold=0))
+    line.learn(tmp_path)
+    assert line.classes == before | {"moss": before["moss"] + 1}

@@ -7,9 +7,11 @@ from pathlib import PurePath
 from typing import Any
 
 from everlearn.classifier.reading import labelled, unlabelled
+from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.log import warn
 from everlearn.data.items import Item, Source, some
+from everlearn.data.readers.files import is_hidden
 from everlearn.data.readers.in_memory import is_path, label_text
 from everlearn.data.readers.mvtec import GOOD, Example, Product, find_products
 
@@ -20,7 +22,7 @@ def lessons(source: Any, labels: Any, **options: Any) -> list[Source]:
     for part in _parts(source, labels):
         products = _products(part) if labels is None or is_path(labels) else []
         if not products:
-            sources += labelled(part, labels, **options)
+            sources += labelled(_good_ones_if_sorted(part), labels, **options)
             continue
         train = [item for each in products for item in each.train]
         test = [example.item for each in products for example in each.test]
@@ -57,6 +59,23 @@ def defects(source: Any) -> list[Item]:
     if products := [product for part in _parts(source, None) for product in _products(part)]:
         return [each.item for product in products for each in product.test if each.defective]
     return unlabelled(source)
+
+
+def _good_ones_if_sorted(source: Any) -> Any:
+    """`predict --sort-into` fills good/PRODUCT, defective/PRODUCT and unknown."""
+    if not is_path(source) or not (root := user_path(source)).is_dir():
+        return source
+    names = {each.name for each in root.iterdir() if not is_hidden(each.name)}
+    has_products = any(
+        each.is_dir() for name in ("good", "defective") for each in root.glob(f"{name}/*")
+    )
+    if not has_products or not names <= {"good", "defective", "unknown"}:
+        return source
+    if "good" not in names:
+        raise InputError(f"{root} holds no good parts. Move those that are good to good/PRODUCT.")
+    if others := sorted(names - {"good"}):
+        warn(f"Left out {some(others)} in {root}, as only good parts are taught.")
+    return root / "good"
 
 
 def _beside_good(items: list[Item]) -> dict[Item, str]:

@@ -127,7 +127,7 @@ def _without_tools_folders(found: list[_Class], warnings: list[str]) -> Iterator
         if split == TRAIN and folder.loose and not name.isdecimal() and not is_filler(name)
     }
     for split, domain, name, folder in found:
-        left_out = f"Left out the {len(folder.images):,} images in {name}"
+        left_out = f"Left out the images in {name} ({len(folder.images):,})"
         if means_no_label(name):
             warnings.append(f"{left_out}, which have no label. To teach them, give one.")
         elif _is_copy(folder, classes):
