@@ -50,7 +50,7 @@ class Embedder(Pretrained):
             hasattr(network, e) for e in ("forward_intermediates", "feature_info")
         )
         possible = VIEWS if self.shows_maps else ("summary", "edges")
-        self._views = [view for view in possible if view in views]
+        self._views: list[str] = [view for view in possible if view in views]
         super().__init__(name, network, local_file, revision=revision, sha256=sha256)
 
     @property
