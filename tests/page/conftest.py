@@ -20,6 +20,11 @@ FLAGS = (
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup"
 )
 PATIENCE = 60_000  # only a failure waits this long
+# A message goes after ten seconds, which a busy machine may spend between two steps of a test.
+LASTING_MESSAGES = """{
+    const original = setTimeout;
+    window.setTimeout = (action, delay) => delay === 10_000 ? 0 : original(action, delay);
+}"""
 
 expect.set_options(timeout=PATIENCE)
 
@@ -35,7 +40,10 @@ class Server:
         self.stop()
         defaults = tiny_settings(self._weights) | {"classifier.thumbnails": True} | (settings or {})
         classifier = Classifier.shared(self.path, defaults=defaults, device="cpu")
-        service = Service(classifier, self.path, **options)
+        return self.serve(Service(classifier, self.path, **options))
+
+    def serve(self, service):
+        self.stop()
         self.client = self._running.enter_context(in_thread(service, self._port))
         self._port = self.client.base_url.port
         return self.client
@@ -90,10 +98,19 @@ def seasoned(empty):
     return empty
 
 
-@pytest.fixture
-def visit(browser, server):  # after `server`, so that the pages close first
-    context, faults = browser.new_context(reduced_motion="reduce"), []
+@pytest.fixture(scope="package")
+def first_tab(browser):
+    """A new window costs more than most tests, so they share one. Each has its own origin."""
+    context = browser.new_context(reduced_motion="reduce")
     context.set_default_timeout(PATIENCE)
+    context.add_init_script(LASTING_MESSAGES)
+    yield context.new_page()
+    context.close()
+
+
+@pytest.fixture
+def visit(first_tab, server):  # after `server`, so that the pages are left first
+    context, tabs, faults = first_tab.context, [], []
 
     def check_request(request):
         if not request.url.startswith((server.url, "blob:", "data:")):
@@ -103,16 +120,26 @@ def visit(browser, server):  # after `server`, so that the pages close first
         if line.type == "error" and not line.text.startswith("Failed to load resource"):
             faults.append(line.text)
 
+    def note_error(event):
+        faults.append(event.error.stack)
+
     def visit(screen="", size=(1280, 800)):
-        page = context.new_page()
+        page = context.new_page() if tabs else first_tab
+        tabs.append(page)
         page.set_viewport_size({"width": size[0], "height": size[1]})
-        page.on("console", check_console)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("request", check_request)
         page.goto(f"{server.url}/#{screen}")
         expect(page.get_by_role("heading", level=1)).to_be_visible()
         return page
 
+    listeners = {"request": check_request, "console": check_console, "weberror": note_error}
+    for event, listener in listeners.items():
+        context.on(event, listener)
     yield visit
-    context.close()
+    for page in tabs[1:]:
+        page.close()
+    context.set_offline(False)
+    first_tab.goto("about:blank")
+    first_tab.unroute_all(behavior="ignoreErrors")
+    for event, listener in listeners.items():
+        context.remove_listener(event, listener)
     assert faults == []

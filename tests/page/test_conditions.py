@@ -20,6 +20,9 @@ from browsing import (
 from playwright.sync_api import expect
 from serving import form, png
 
+from everlearn.live.exported import ExportedFile
+from everlearn.server.service import Service
+
 MARKUP = "<img src=x onerror=alert(1)>"
 UPRIGHT, SIDEWAYS = (390, 720), (667, 375)
 CUT_OFF = """[...document.querySelectorAll(".button > span")]
@@ -141,6 +144,17 @@ def test_a_model_that_lists_no_images_is_taught_and_tried(server, visit):
     for screen in ("Review", "Quality", "History"):
         go_to(page, screen)
         expect(page.locator(".spinner")).to_have_count(0)
+
+
+def test_an_exported_model_is_tried(shop, visit, tmp_path):
+    (exported := tmp_path / "shop.onnx").write_bytes(shop.get("/model.onnx").content)
+    shop.serve(Service(ExportedFile(exported), exported))
+    page = visit()
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Try", "Export"])
+    choose(page, page, "Open an image", photos("green", 0))
+    expect(page.locator(".verdict strong")).to_have_text("green")
+    go_to(page, "Export")
+    expect(page.get_by_role("button", name="Download")).to_have_count(1)
 
 
 def test_signing_in_keeps_the_screen_and_a_read_only_server_offers_no_change(shop, visit):

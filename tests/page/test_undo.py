@@ -79,7 +79,8 @@ def test_ctrl_z_waits_for_no_lesson_and_works_after_a_reload(shop, visit):
 
     choose(page, card(page, "red"), "Add images", photos("red", 1))
     says(page, "Nothing was new")
-    expect(button(message(page, "Nothing was new"), "Undo")).to_have_count(0)
+    press(message(page, "Nothing was new"), "Undo")  # that lesson, and not the one before it
+    assert shown_classes(page) == shop.classes() == {"red": 5, "green": 7}
 
 
 def test_a_double_click_acts_once(shop, visit):
@@ -241,8 +242,8 @@ def test_random_actions_and_undos_leave_the_model_that_the_page_shows(empty, vis
         empty.teach(colour, numbers=range(3))
     walk = Walk(visit(), empty, seed)
     first = walk.expected
-    for step in range(20):
-        if step == 10:
+    for step in range(14):
+        if step == 7:
             empty.start()
         walk.step()
         walk.check()

@@ -47,12 +47,11 @@ function verdict({ label, confidence, familiarity }) {
 }
 
 /** @param {Prediction} prediction */
-function inspection({ label, defective, anomaly = 0 }) {
-  const measure = `Its anomaly is ${anomaly.toFixed(2)}, and the limit is 1.`;
-  const product = label === null ? "Unlike any product." : `“${label}”.`;
+function inspection({ top, defective, anomaly = 0 }) {
+  const measure = `Anomaly ${anomaly.toFixed(2)} as “${top[0].label}”. The limit is 1.`;
   const colour = defective ? "var(--danger)" : "var(--accent)";
   return [
-    headline(defective ? "fail" : "pass", defective ? "Fail" : "Pass", `${product} ${measure}`),
+    headline(defective ? "fail" : "pass", defective ? "Fail" : "Pass", measure),
     h("div", { class: "gauge" }, meter(Math.min(anomaly / 2, 1), colour)),
   ];
 }

@@ -62,8 +62,7 @@ export function viewfinder(source, size, crop, answer, tools) {
   const rows = state.try.heatMap && answer?.heat_map?.length ? answer.heat_map : null;
   const defective = answer?.prediction.defective;
   const spots = defective && answer.prediction.spots?.map(({ box }) => outline(box, "spot"));
-  const verdict =
-    defective === undefined || answer?.prediction.label === null ? null : String(!defective);
+  const verdict = defective === undefined ? null : String(!defective);
   return h(
     "div",
     { class: `viewfinder lit ${rows ? "heated" : ""}`, "data-passes": verdict },

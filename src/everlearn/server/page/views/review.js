@@ -40,15 +40,12 @@ export function reviewView() {
   // A group's answer is accepted only while it is the present model's.
   const isSettled = found.fresh && !isBusy();
   const hasNews = review.latest !== state.review.shown.latest;
-  const text = inbox
-    ? "The inbox’s most useful images, and those that the model was unsure of."
-    : "Images that the model did not know, or was unsure of.";
   return h(
     "div",
     { class: "view" },
     heading(
       "Review",
-      text,
+      purpose(),
       hasNews && button("Show the latest", showLatest, { glyph: "history" }),
       isWritable() &&
         ids.length > 0 && [
@@ -173,6 +170,13 @@ function tile(image, selected, cursor) {
       state.review.anchor = id;
     },
   });
+}
+
+function purpose() {
+  const { inspect, inbox } = state.status;
+  if (inspect) return "Parts that were rejected. Label only good ones: parts like them then pass.";
+  if (inbox) return "The inbox’s most useful images, and those that the model was unsure of.";
+  return "Images that the model did not know, or was unsure of.";
 }
 
 function nothing() {
