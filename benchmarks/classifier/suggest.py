@@ -25,7 +25,7 @@ FOLDER = Path("runs/classifier/suggest")
 SEEDS, ROUNDS, FOR_EACH_CLASS = 3, 3, 5
 
 
-def accuracy(data: Path) -> dict:
+def accuracy(data: Path, seeds: int = SEEDS, tenths: int = 9) -> dict:
     """A seed leaves a tenth of the pile out. With the whole pile, the picks would never differ."""
     sets = {}
     for folder in [*sorted((data / "fields").iterdir()), data / "flowers"]:
@@ -37,8 +37,8 @@ def accuracy(data: Path) -> dict:
             return 100 * float(np.mean(np.array(found) == truth))
 
         budget, rows = FOR_EACH_CLASS * len(source.class_names), []
-        for seed in range(SEEDS):
-            drawn = random.Random(seed).sample(list(source.train), len(source.train) * 9 // 10)
+        for seed in range(seeds):
+            drawn = random.Random(seed).sample(list(source.train), len(source.train) * tenths // 10)
             pile = {item.name: item for item in drawn}
             chosen, at_random = Classifier(fast=True), Classifier(fast=True)
             for part in np.array_split(np.arange(budget), ROUNDS):
@@ -53,6 +53,10 @@ def accuracy(data: Path) -> dict:
         "mean": {key: mean(mean(row[key]) for row in sets.values()) for key in rows[0]},
         "sets": sets,
     }
+
+
+def whole(data: Path) -> dict:
+    return accuracy(data, seeds=1, tenths=10)
 
 
 def speed(data: Path) -> dict:
@@ -108,9 +112,11 @@ def _timed(call, argument) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("study", choices=("accuracy", "speed"))
+    parser.add_argument("study", choices=("accuracy", "whole", "speed"))
     arguments = parser.parse_args()
-    os.environ["EVERLEARN_CACHE"] = str(FOLDER / f"cache-{arguments.study}")
+    os.environ["EVERLEARN_CACHE"] = str(
+        FOLDER / ("made-up" if arguments.study == "speed" else "cache")
+    )
     text = json.dumps(globals()[arguments.study](arguments.data), indent=2)
     (RESULTS / f"suggest-{arguments.study}.json").write_text(text + "\n")
     print(text)

@@ -261,6 +261,7 @@ def test_the_commands_for_upkeep_in_the_manual_run(manual, monkeypatch):
     blocks = examples("upkeep.md", "")
     assert len(blocks) >= 8
     for block in blocks:
+        Path("shop.everlearn").unlink(missing_ok=True)
         model.save("shop.everlearn")
         run_commands(manual, monkeypatch, block)
 

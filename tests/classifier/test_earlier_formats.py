@@ -90,6 +90,19 @@ def test_lessons_a_side_file_names_and_thumbnails_are_all_there(stored, tmp_path
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_format_3_opens_with_its_history(stored):
+    classifier, _ = stored("v3-slda")
+    assert [(each.kind, each.undone) for each in classifier.changes()] == [
+        *(("learn", False), ("learn", False), ("rename", False), ("remove", False)),
+        ("relabel", True),
+    ]
+    assert (classifier.classes, classifier.history()[0].note) == ({"rose": 6, "blue": 6}, "first")
+    assert classifier.predict(photo("red", 99))[0].label == "rose"
+    classifier.redo()
+    classifier.restore(classifier.removed()[0].change)
+    assert classifier.classes == {"rose": 5, "blue": 7, "pink": 3}
+
+
 def test_a_name_with_a_no_break_space_can_still_be_given(tmp_path):
     tensors, metadata = tensor_file.load(FIXTURES / "model-v2-slda.safetensors", "model", 2)
     metadata["classes"][0] = "dark\xa0red"

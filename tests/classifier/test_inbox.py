@@ -106,7 +106,7 @@ def test_a_crop_reads_only_its_region(weights, crop, tmp_path):
     cropped.save(tmp_path / "model")
     cropped = cropped.load(tmp_path / "model")
     assert (cropped.embed(beside(photo("red", 9))) == plain.embed(photo("red", 9))).all()
-    cropped.set_crop(None)
+    cropped.set_crop(None, "keep")
     assert answers(cropped) == pytest.approx(answers(plain), abs=1e-4)
 
 

@@ -42,7 +42,7 @@ def test_one_budget_gives_a_reservoir_and_rings_the_same_images(tmp_path):
     everlearn.report(tmp_path, out=tmp_path / "equal.md")
     run(pairs(COLOURS), tmp_path / "more", "er", model__width=2)
     everlearn.report(tmp_path, out=tmp_path / "unequal.md")
-    assert "unequal" not in (tmp_path / "equal.md").read_text(encoding="utf-8")
+    assert "Memory is unequal" not in (tmp_path / "equal.md").read_text(encoding="utf-8")
     assert "from 6 to 18 images" in (tmp_path / "unequal.md").read_text(encoding="utf-8")
 
 

@@ -67,11 +67,12 @@ def archives(folder):
 
 
 def models(folder):
-    """Half of the inputs are raw files. The others edit a sound file and mend its checksum."""
+    """Half of the inputs are raw files. The others edit a file of an earlier format and mend its checksum."""
     import torch
 
     with atheris.instrument_imports(include=["everlearn"]):
-        from teaching import pairs, tiny, write_weights
+        from teaching import pairs, tiny
+        from tiny_dinov2 import write_weights
 
         from everlearn import Classifier
         from everlearn.core import tensor_file
@@ -79,8 +80,8 @@ def models(folder):
     model, path = tiny(write_weights(folder / "weights"), classifier__thumbnails=True), folder / "m"
     model.learn(pairs("red", "blue", numbers=range(2)))
     model.save(path)
-    old = Path(__file__).parents[1] / "fixtures" / "model-v1-slda.safetensors"
-    states = [tensor_file.load(each, "model", 99) for each in (path, old)]
+    old = (Path(__file__).parents[1] / "fixtures").glob("model-v?-slda.safetensors")
+    states = [tensor_file.load(each, "model", 99) for each in old]
     values = [None, -1, 0, 1, 3, 2**40, 0.5, "", "x", [], [[]], [0], ["x"], {}, {"x": 1}, True]
     changes = [torch.flatten, torch.neg, torch.Tensor.float, torch.Tensor.long, torch.zeros_like]
     changes += [lambda tensor: tensor.reshape(-1)[1:], lambda tensor: torch.atleast_1d(tensor)[1:]]

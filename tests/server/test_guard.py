@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from serving import form, png
@@ -180,5 +181,7 @@ def test_nothing_but_http_passes_the_guard():
     async def send(message):
         sent.append(message["type"])
 
-    asyncio.run(Guard(app=None, sessions=None)({"type": "websocket"}, None, send))
+    with ThreadPoolExecutor(1) as pool:  # Playwright may have left a loop running on this thread
+        guard = Guard(app=None, sessions=None)
+        pool.submit(asyncio.run, guard({"type": "websocket"}, None, send)).result()
     assert sent == ["websocket.close"]

@@ -96,6 +96,10 @@ class ModelSpec:
             if spec.classifier.inspect:
                 raise InputError(f"{name} cannot inspect. Leave the method out.")
             return spec
+        if "model.backbone" in values:
+            raise InputError(
+                f"{name} has no model.backbone: a classifier names it in model.encoder."
+            )
         sections |= {"method": METHODS[name], "model": EncoderOptions}
         spec = cls(name, **resolve({"method.views": "all"} | values, sections, name))
         if spec.classifier.epochs not in (None, 1):

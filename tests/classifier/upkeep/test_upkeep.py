@@ -106,7 +106,8 @@ def test_a_tuned_threshold_is_stored_honoured_and_removed(weights, ideal_encoder
     assert sum(each.label is None for each in classifier.predict(images)) < doubtful
 
 
-def test_discover_groups_the_new_kinds_only(classifier, tmp_path):
+def test_discover_groups_the_new_kinds_only(varied, tmp_path):
+    classifier = varied
     inbox = write_photos(tmp_path / "inbox", "yellow", "pink", "red", numbers=range(40, 50))
     (tmp_path / "out/group-01").mkdir(parents=True)
     groups = classifier.discover(inbox, out=tmp_path / "out")
