@@ -67,7 +67,7 @@ def archives(folder):
 
 
 def models(folder):
-    """Half of the inputs are raw files. The others edit a file of an earlier format and mend its checksum."""
+    """Half of the inputs are raw files. The others edit an old file and mend its checksum."""
     import torch
 
     with atheris.instrument_imports(include=["everlearn"]):

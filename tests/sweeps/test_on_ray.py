@@ -2,17 +2,16 @@ import json
 from pathlib import Path
 
 import pytest
-import torch
 from ray_cluster import LOOPBACK, free_port, keep_ray_local, listening_addresses, two_nodes
-from safetensors.torch import load_file
 from small_sweeps import numbers, register_fragile, sweep_file
-from teaching import answers, pairs, tiny, tiny_settings, write_photos, write_weights
+from teaching import answers, pairs, tiny, write_photos
+from tiny_dinov2 import tiny_settings, write_weights
 
 import everlearn
+from everlearn.classifier.embedding import Embedder
 from everlearn.cli import main
 from everlearn.data.items import FileItem
 from everlearn.executors.cluster import RayExecutor
-from everlearn.nn.encoders.embedder import Embedder
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -60,27 +59,24 @@ def test_learning_on_ray_equals_learning_here(cluster, tmp_path, monkeypatch, ca
     (photos / "red" / "cut.png").write_bytes(whole[:200])
     here = tiny(weights)
     assert here.learn(photos).added == 150
-    here.save(tmp_path / "here.safetensors")
 
     # The driver is told that one photo has other bytes than the workers will find in it.
     odd, encoded_here = str(photos / "blue" / "shot7.png"), []
-    content, forward = FileItem.content, Embedder.forward
+    content, forward = FileItem.content, Embedder.__call__
     kept = Path(odd).read_bytes()
     Path(odd).write_bytes(whole)
     monkeypatch.setattr(FileItem, "content", lambda it: kept if it.name == odd else content(it))
     monkeypatch.setattr(
-        Embedder, "forward", lambda self, x: encoded_here.append(len(x)) or forward(self, x)
+        Embedder, "__call__", lambda self, x: encoded_here.append(len(x)) or forward(self, x)
     )
     settings = [f"--set={key}={value}" for key, value in tiny_settings(weights).items()]
     with pytest.raises(SystemExit, match="0"):
-        main(["learn", f"{tmp_path}/ray.safetensors", str(photos), "--ray", cluster[0], *settings])
+        main(["learn", f"{tmp_path}/ray.everlearn", str(photos), "--ray", cluster[0], *settings])
     assert encoded_here == [1]
     assert "could not read 1 of the images" in caplog.text
 
-    local, shared = (load_file(tmp_path / f"{name}.safetensors") for name in ("here", "ray"))
-    for name in ("images.digests", "images.labels", "images.embeddings"):
-        torch.testing.assert_close(shared[name], local[name], rtol=1e-4, atol=1e-4)
-    on_ray = everlearn.Classifier.load(tmp_path / "ray.safetensors")
+    on_ray = everlearn.Classifier.load(tmp_path / "ray.everlearn")
+    assert {each.id for each in on_ray.samples()} == {each.id for each in here.samples()}
     info = here.info()  # other batches round a few embeddings differently
     assert on_ray.info() == info | {"views": pytest.approx(info["views"], abs=1e-5)}
     assert answers(on_ray) == pytest.approx(answers(here), abs=1e-3)

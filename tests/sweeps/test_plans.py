@@ -96,7 +96,12 @@ def test_a_file_that_extends_a_table_lists_its_departures(tmp_path):
     made = plan_sweep(file, {"method.relation_pairs": 1, "sweep.only": "MuFAN,GEM"})
     gem, mufan = (run.entry() for run in made.first_runs[:2])
     assert made.source == "MuFAN, Table 1, Split CIFAR-100"
-    assert gem["departures"] == ["model.width=20 (paper's preset: 64)"]
+    order = "The paper keeps one class order for all seeds; label order is assumed."
+    assert gem["departures"] == [
+        "model.width=20 (paper's preset: 64)",
+        order,
+        "The stem is taken to be ER-Ring's, which the paper's parameter count shows.",
+    ]
     assert mufan == {
         "folder": "MuFAN-seed0",
         "label": "MuFAN",
@@ -105,10 +110,8 @@ def test_a_file_that_extends_a_table_lists_its_departures(tmp_path):
         "departures": [
             "model.width=20 (paper's preset: 64)",
             "method.relation_pairs=1 (paper's preset: none)",
-            "The pyramid follows the authors' code where that differs from the paper.",
+            order,
             "The encoder's batch norms are frozen; the authors' code lets them adapt.",
-            "The distillation losses follow the authors' code where that differs from the paper.",
-            "Replay draws 50 images, as in the authors' code; the paper says 64.",
         ],
     }
 

@@ -74,5 +74,5 @@ def compare(
         distances += (squares[:size, None] + squares - 2 * inner) / (2 * len(widths))
         lengths = np.sqrt(np.maximum(squares, 1e-12))
         cosines += inner * (view_weights[view] / lengths[:size, None]) / lengths
-    large = np.quantile(distances[:: 1 + size // 100], 0.99)
+    large = float(np.quantile(distances[:: 1 + size // 100], 0.99))
     return cosines, distances < max(_COPY, _SHARE_OF_LARGE * large)
