@@ -72,7 +72,10 @@ class Solution:
         return weight - weight.mean(1, keepdims=True), bias - bias.mean()
 
     def whiten(self, columns: np.ndarray) -> np.ndarray:
-        return features_of(columns, self.projection) @ self.whitener
+        features = features_of(columns, self.projection)
+        if len(features) == 1:  # BLAS's threads would go on spinning, and slow the next frame down
+            return np.einsum("if,fw->iw", features, self.whitener)
+        return features @ self.whitener
 
     def compare(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each image's score and squared distance for every class."""
