@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from ray_cluster import LOOPBACK, free_port, keep_ray_local, listening_addresses, two_nodes
 from small_sweeps import numbers, register_fragile, sweep_file
 from teaching import answers, pairs, tiny, write_photos
