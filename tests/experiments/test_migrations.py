@@ -41,6 +41,12 @@ def expected(tmp_path, monkeypatch):
 
 
 def test_a_sweep_ends_as_its_release_would_have_ended_it(expected):
+    # This run had not begun, and its accuracy differs between torch versions, in the release too.
+    # So it must equal a run made here, from the settings that the release stored for its row.
+    alone = everlearn.run("sweep/der-seed0/spec.toml", seed=1, out="alone")
+    assert alone["spec"]["method"]["distill_weight"] == 1
+    expected["der-seed1"] = alone["accuracy_matrix"]
+    shutil.rmtree("alone")
     runs = everlearn.sweep("sweep.toml", out="sweep").runs
     assert {run["folder"] for run in runs} == expected.keys()
     for run in runs:
