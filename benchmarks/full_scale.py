@@ -1,6 +1,6 @@
 """Make the full-scale runs of docs/results.md, in order, with seed 0.
 
-    python benchmarks/full_scale.py [--data DATA] [--runs runs/full-scale] [--list]
+    python benchmarks/full_scale.py [ROW ...] [--data DATA] [--runs runs/full-scale] [--list]
 
 A row that is stored in benchmarks/results is skipped, and a stopped one resumes. DATA holds
 `cifar100/` and `cifar10/`; without it they are downloaded. Afterwards, run claims.py.
@@ -167,18 +167,26 @@ TABLES = {
 
 
 def main() -> None:
+    rows = {Path(row.folder).name: row for rows in TABLES.values() for row in rows}
+    left = [name for name, row in rows.items() if not row.file.exists()]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="only these, as --list names them")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--runs", type=Path, default=Path("runs/full-scale"))
     parser.add_argument("--list", action="store_true", help="only name the rows that are left")
     arguments = parser.parse_args()
-    for row in (row for rows in TABLES.values() for row in rows if not row.file.exists()):
-        print(row.folder, flush=True)
+    if unknown := set(arguments.rows) - set(rows):
+        parser.error(f"there is no row {min(unknown)}")
+    for name in arguments.rows or left:
+        if name not in left:
+            continue
+        print(name, flush=True)
         if arguments.list:
             continue
+        row = rows[name]
         source = load_settings(row.preset).spec(row.settings).data.source
         data = arguments.data / source if arguments.data else source
-        out = arguments.runs / Path(row.folder).name
+        out = arguments.runs / name
         results = everlearn.run(row.preset, data=data, settings=row.settings, out=out)
         results["spec"]["data"]["source"] = source  # the fingerprint says which images they were
         row.file.parent.mkdir(parents=True, exist_ok=True)

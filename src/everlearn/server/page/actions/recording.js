@@ -22,13 +22,19 @@ export async function startRecording(label) {
   /** @type {NonNullable<typeof state.recording>} */
   const recording = { label, frames: [], previews: [] };
   state.recording = recording;
+  let previous = "";
   try {
     do {
       const gap = pause(GAP);
       const frame = await grab();
-      recording.frames.push(frame);
-      recording.previews.unshift(URL.createObjectURL(frame.file));
-      redraw();
+      const content = await frame.file.text();
+      // A slow camera gives one frame twice, and the model would count it once.
+      if (content !== previous) {
+        recording.frames.push(frame);
+        recording.previews.unshift(URL.createObjectURL(frame.file));
+        redraw();
+      }
+      previous = content;
       await gap;
     } while (press === own && cameraIsOn() && recording.frames.length < MOST_FRAMES);
   } catch (error) {

@@ -89,10 +89,12 @@ function changeRow(shown, withImages, disabled) {
  * @param {boolean} disabled
  */
 function rowAction({ change: id, action, kind, lesson, undone }, withImages, disabled) {
-  if (action === "undo")
-    return button("Undo", () => undo(id), { glyph: "undo", kind: "small", disabled });
-  if (action === "redo")
-    return button("Redo", () => redo(id), { glyph: "redo", kind: "small", disabled });
+  if (action) {
+    // With its own key, a press that began on Undo cannot end on Redo.
+    const options = { key: action, glyph: action, kind: "small", disabled };
+    if (action === "undo") return button("Undo", () => undo(id), options);
+    return button("Redo", () => redo(id), options);
+  }
   if (kind !== "learn" || undone || lesson === null || !withImages.has(lesson)) return null;
   const options = { kind: "small quiet", disabled, "aria-label": `Take back lesson ${lesson}` };
   return button("Take back", () => change("POST", "undo", { lesson }), options);
