@@ -22,11 +22,14 @@ def together(*lessons):
 def test_familiarity_by_hand():
     halves = np.array([0.5, 0.5])
     strangeness = Strangeness(halves, np.zeros(2), halves, np.array([1, -0.5]), np.array(6))
-    familiarity = Familiarity(strangeness, centres=np.array([9, -1]), spreads=np.array([9, 2]))
+    familiarity = Familiarity(strangeness, np.array([9, -1]), np.array([9, 2]), np.array([9, 9]))
     logits = np.array([[0.0, 2], [0, 2], [0, 50]])
     distances = np.exp([0, 1, 1])[:, None, None] * np.ones((3, 2, 2))
     # The strangeness is 0 − 1, 2 − 1 and 2 − 3: at the centre, one spread above, and at the centre.
     assert familiarity(logits, distances) == pytest.approx([0.5, 0.14018, 0.5], abs=1e-5)
+    # The last two are now two spreads of 0.11 beyond their class's kin.
+    limited = familiarity._replace(kin=np.array([9, 0.78]))
+    assert limited(logits, distances) == pytest.approx([0.5, 0.02589, 0.02589], abs=1e-5)
 
 
 @pytest.mark.parametrize("classes", [1, 2, 6])
@@ -55,10 +58,11 @@ def test_a_fixed_camera_is_sure_of_its_states_and_knows_no_other(method, frames,
 
 
 @pytest.mark.parametrize("frames", [1, 20])
-def test_bursts_of_varied_things_accept_new_photos(frames):
+def test_bursts_of_unrelated_things_accept_new_photos_and_no_strangers(frames):
     photos = varied(things(3), 1, seed=1)[0]
     scorer = teach(*around(photos, frames, 0.05, seed=2)).scorer
     assert unknown(scorer, varied(things(3), 50, seed=3)[0]) < 0.05
+    assert unknown(scorer, things(100, seed=4)) > 0.9
 
 
 def test_a_long_recording_changes_little():

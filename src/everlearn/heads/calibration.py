@@ -12,7 +12,7 @@ from everlearn.heads.fusion import Fusion, fit_fusion
 from everlearn.heads.held_out import Compared, HeldOut, held_out
 from everlearn.heads.sums import Sums
 
-RECIPE = 1
+RECIPE = 2
 """Raised by a release that fits differently, so that stored calibrations are fitted again."""
 
 
@@ -52,13 +52,14 @@ class Calibration:
         return cls(dict(zip(sums.views, view_weights.tolist(), strict=True)), factors, familiarity)
 
     def to_json(self) -> str:
-        strangeness, centres, spreads = self.familiarity
+        strangeness, centres, spreads, kin = self.familiarity
         stored = {
             "view_weights": self.view_weights,
             "factors": self.factors,
             "strangeness": strangeness._asdict(),
             "centres": centres,
             "spreads": spreads,
+            "kin": kin,
         }
         return json.dumps(stored, default=lambda array: array.tolist(), separators=(",", ":"))
 
@@ -67,10 +68,10 @@ class Calibration:
         """Raises ValueError, KeyError or TypeError if it is damaged."""
         stored = json.loads(text)
         strangeness = {name: np.array(each, float) for name, each in stored["strangeness"].items()}
-        factors, centres, spreads = (
-            np.array(stored[name], float) for name in ("factors", "centres", "spreads")
+        factors, centres, spreads, kin = (
+            np.array(stored[name], float) for name in ("factors", "centres", "spreads", "kin")
         )
-        familiarity = Familiarity(Strangeness(**strangeness), centres, spreads)
+        familiarity = Familiarity(Strangeness(**strangeness), centres, spreads, kin)
         return cls(stored["view_weights"], factors, familiarity)
 
 

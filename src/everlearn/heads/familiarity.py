@@ -17,7 +17,7 @@ import numpy as np
 
 from everlearn.heads.fusion import balanced
 from everlearn.heads.held_out import HeldOut, class_means
-from everlearn.heads.recordings import are_recordings, expected_distances
+from everlearn.heads.recordings import are_recordings, expected_distances, kin_distance
 from everlearn.heads.solution import noise_factor
 from everlearn.heads.sums import Sums
 
@@ -29,9 +29,12 @@ UNDER_ONE = 1 - 1e-6
 """So that a threshold of 1 rejects every image."""
 TINY = 1e-6
 """Keeps the logarithm of a distance finite."""
+KIN_SPREAD = 0.11
+"""In log distance. It is narrow, because unrelated images are not much further than kin."""
 
 # In log distances: the usual spread of a class, the error of a guess, and the gap to a stray.
 _USUAL_SPREAD, _GUESS_ERROR, _STRAY = 0.25, 0.38, 1.0
+_NO_LIMIT = 1000.0  # JSON has no infinity
 _EVEN_SHARE = 0.1
 """Of the views' weights. A view that tells no classes apart can still tell a stranger."""
 _LEAST_LOGIT_SPREAD = 0.5
@@ -82,10 +85,13 @@ class Familiarity(NamedTuple):
     """Each class's mean strangeness."""
     spreads: np.ndarray
     """And its standard deviation."""
+    kin: np.ndarray
+    """Each class's log distance in the first view, beyond which an image is of another kind."""
 
     def __call__(self, logits: np.ndarray, distances: np.ndarray) -> np.ndarray:
         best, logs = at_best(logits, distances)
         excess = (self.strangeness(logs, logits.max(1)) - self.centres[best]) / self.spreads[best]
+        excess = np.maximum(excess, (logs[:, 0] - self.kin[best]) / KIN_SPREAD)
         return UNDER_ONE * np.exp(-np.logaddexp(0, LOGISTIC * excess))
 
     def remoteness(self, logits: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -107,6 +113,7 @@ class Familiarity(NamedTuple):
             new, shares = np.ones_like(new), np.ones_like(shares)
         new &= ~_strays(logs @ weights, labels, shares)
 
+        kin = np.full(classes, _NO_LIMIT)
         if shares[new].sum() > 1.5:
             strangeness = Strangeness.measured(weights, logs[new], best_logits[new], shares[new])
             values = strangeness(logs[new], best_logits[new])
@@ -124,6 +131,7 @@ class Familiarity(NamedTuple):
             lone = np.full(classes, True)
             if len(labels) or sums.counts.max() <= 1:
                 guesses = np.log(expected_distances(sums, weights, lone) + TINY)
+                kin = np.minimum(np.log(kin_distance(sums) + TINY), _NO_LIMIT)
             else:
                 guesses = np.tile(_from_sums_alone(sums), (classes, 1))
             strangeness = Strangeness.guessed(weights, guesses.mean(0))
@@ -132,7 +140,7 @@ class Familiarity(NamedTuple):
         # No guess may call a recording's own frames strange.
         frames = class_means(strangeness(logs, best_logits), labels, shares, classes)
         centres[lone] = np.fmax(centres, frames)[lone]
-        return cls(strangeness, centres, spreads)
+        return cls(strangeness, centres, spreads, kin)
 
 
 def at_best(logits: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

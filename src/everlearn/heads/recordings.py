@@ -1,6 +1,7 @@
 """Classes of one image or one recording, which cannot show how far their new images will stray.
 
 The nearest other class stands in: a new image is expected to be about as far away as that is.
+If that class is an unrelated thing, so is every foreign image, and `kin_distance` is the limit.
 """
 
 import numpy as np
@@ -12,6 +13,8 @@ from everlearn.heads.sums import Sums
 # One minus the cosine between two images, averaged over the views.
 _ONE_SCENE, _RELATED, _UNRELATED = 0.075, 0.15, 0.3
 _SHARE_OF_THE_WAY = 0.1
+_KIN = 0.5
+"""The same in the summary alone: two pictures of one kind of thing are seldom further apart."""
 
 
 def are_recordings(sums: Sums, held_out: HeldOut, weights: np.ndarray) -> np.ndarray:
@@ -55,3 +58,13 @@ def expected_distances(sums: Sums, weights: np.ndarray, lone: np.ndarray) -> np.
     ]
     variety = np.sqrt(np.clip((1 - np.mean(cosines, axis=0)) / _UNRELATED, 0, 1))
     return between[each, :, nearest] * (to_an_image * variety)[:, None] / own_noise
+
+
+def kin_distance(sums: Sums) -> np.ndarray:
+    """`_KIN` as each class's squared distance in the first view, if that is the summary."""
+    if "summary" not in sums.views:
+        return np.full(len(sums.counts), np.inf)
+    products, whitener = sums.views["summary"].products, sums.solutions[0].whitener
+    squared_length = np.trace(products) / sums.counts.sum()
+    stretch = np.vdot(whitener, whitener) / len(whitener)
+    return 2 * _KIN * squared_length * stretch / noise_factor(sums.counts)

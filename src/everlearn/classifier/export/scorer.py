@@ -4,7 +4,7 @@ import numpy as np
 from onnx import ModelProto
 
 from everlearn.encoders.graph import Graph, Value
-from everlearn.heads.familiarity import LOGISTIC, SHARPNESS, TINY, UNDER_ONE
+from everlearn.heads.familiarity import KIN_SPREAD, LOGISTIC, SHARPNESS, TINY, UNDER_ONE
 from everlearn.heads.scorer import Scorer
 from everlearn.heads.solution import noise_factor
 
@@ -43,7 +43,10 @@ def scorer_graph(scorer: Scorer) -> ModelProto:
     best_logit = _at_most(logits.max(1, keepdims=True), float(ceiling))
     strangeness = distance * (slopes[0] / SHARPNESS) + best_logit * slopes[1]
     centre, spread = best @ familiarity.centres[:, None], best @ familiarity.spreads[:, None]
-    familiar = graph.node("Sigmoid", (centre - strangeness) / spread * LOGISTIC) * UNDER_ONE
+    kin = best @ (familiarity.kin - usual[0])[:, None]
+    excesses = [(strangeness - centre) / spread, (logs.slice(0, 1, axis=1) - kin) / KIN_SPREAD]
+    excess = graph.concat(excesses, 1).max(1, keepdims=True)
+    familiar = graph.node("Sigmoid", excess * -LOGISTIC) * UNDER_ONE
 
     remoteness = graph.node("Exp", _at_most(logs @ (weights[:, None] / 2), 0))
     doubt = (best @ scorer.doubts[:, None]) * remoteness
