@@ -74,7 +74,6 @@ class Queries(Predicts):
             "unknown_threshold": UNKNOWN_THRESHOLD,
             "precision": model.threshold.precision,
             "confidence_threshold": model.threshold.confidence,
-            "precision_holds": model.threshold.holds,
             "tuned_before_changes": not model.threshold.holds,
             "settings": model.spec.settings(),
         }

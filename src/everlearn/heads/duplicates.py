@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from everlearn.heads.grouping import chains
 from everlearn.heads.solution import unit_length
 from everlearn.heads.sums import split_views
 
@@ -39,11 +40,11 @@ def near_duplicates(
     points = np.hstack([unit_length(part.astype(np.float32)) for part in parts])
     points /= np.sqrt(2 * len(views))
 
-    firsts = _chains(points, _ALMOST_IDENTICAL)
+    firsts = _chains_in_blocks(points, _ALMOST_IDENTICAL)
     distinct = points[np.unique(firsts)[:_GROUPS_ENOUGH]]
     if len(distinct) > 1:
         usual = np.median(_distances(distinct)[np.triu_indices(len(distinct), 1)])
-        firsts = _chains(points, _SHARE_OF_USUAL * float(usual))
+        firsts = _chains_in_blocks(points, _SHARE_OF_USUAL * float(usual))
     groups = np.empty(len(order), np.int64)
     groups[order] = np.unique(firsts, return_inverse=True)[1]
     return groups
@@ -99,20 +100,16 @@ def _occurrence(values: np.ndarray) -> np.ndarray:
     return counted
 
 
-def _chains(points: np.ndarray, near: float) -> np.ndarray:
-    """For each point, the position of the first one that a chain of near points joins it to."""
+def _chains_in_blocks(points: np.ndarray, near: float) -> np.ndarray:
+    """`chains`, for more points than can all be compared."""
     firsts = np.arange(len(points))
     for block in _blocks(np.arange(len(points)), points):
-        joined, first = _distances(points[block]) < near, np.arange(len(block), dtype=np.int16)
-        np.fill_diagonal(joined, True)
-        while not np.array_equal(reached := np.where(joined, first, _BLOCK).min(1), first):
-            first = reached[reached]
-        firsts[block] = block[first]
+        firsts[block] = block[chains(_distances(points[block]) < near)]
     if len(points) > _BLOCK:  # join the pieces of a recording that the blocks have cut up
         pieces = np.flatnonzero(np.bincount(firsts) > 1)
         if len(pieces) > 1:
             renamed = np.arange(len(points))
-            renamed[pieces] = pieces[_chains(points[pieces], near)]
+            renamed[pieces] = pieces[_chains_in_blocks(points[pieces], near)]
             firsts = renamed[firsts]
     return firsts
 

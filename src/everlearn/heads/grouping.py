@@ -58,7 +58,7 @@ def _between_over_within(cosines: np.ndarray, members: np.ndarray) -> np.ndarray
 
 def chains(near: np.ndarray) -> np.ndarray:
     """For each point, the first one that a chain of near points joins it to."""
-    firsts = np.arange(len(near))
+    firsts = np.arange(len(near), dtype=np.min_scalar_type(len(near)))
     while not np.array_equal(reached := np.where(near, firsts, firsts[:, None]).min(1), firsts):
         firsts = reached[reached]
-    return firsts
+    return firsts.astype(np.int64)

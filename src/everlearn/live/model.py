@@ -16,6 +16,8 @@ from everlearn.core.log import warn
 from everlearn.live.exported import ExportedFile
 from everlearn.live.review import CAPACITY, Review
 
+STILL_ANSWERS = "The last good model still answers."
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -35,7 +37,8 @@ class Model:
     def __init__(self, classifier: Any, review: Review | None = None) -> None:
         self.classifier, self.review = classifier, review
         self.facts = self._facts()
-        self._problem: str | None = None
+        self.failure: Exception | None = None
+        """Why the file could not be read, while the last good model answers."""
 
     @classmethod
     def open(cls, path: Path, settings: Mapping[str, Any], device: str, keep: int | None) -> Self:
@@ -47,15 +50,18 @@ class Model:
             raise InputError("An exported model takes neither --set nor --device.")
         return cls(ExportedFile(path), Review(None, path, keep or 0))
 
-    def refresh(self) -> Facts:
+    def follow_file(self) -> None:
         """Take in what anyone has changed. A damaged file leaves the last good model."""
         try:
             self.classifier.refresh()
-            self._problem = None
+            self.failure = None
         except (EverlearnError, OSError) as error:
-            if self._problem != str(error):
-                warn(f"{error} The last good model still answers for the camera.")
-            self._problem = str(error)
+            if str(self.failure) != str(error):
+                warn(f"{error} {STILL_ANSWERS}")
+            self.failure = error
+
+    def refresh(self) -> Facts:
+        self.follow_file()
         if self.classifier.revision != self.facts.revision:
             self.facts = self._facts()
         return self.facts

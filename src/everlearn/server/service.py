@@ -20,7 +20,7 @@ from everlearn.live.outputs.metrics import CameraMetrics
 from everlearn.live.review import CAPACITY, Review, outcome
 from everlearn.live.watching import Watch
 from everlearn.server import limits
-from everlearn.server.errors import Refusal, error_code
+from everlearn.server.errors import Refusal
 from everlearn.server.inbox import Inbox
 from everlearn.server.listing import Listing
 from everlearn.server.marks import Marks
@@ -62,8 +62,6 @@ class Service:
         self.read_only = read_only or self.exported
         self.stopping = threading.Event()
         self.progress: Progress | None = None
-        self.problem: str | None = None
-        self.problem_code: str | None = None
         self._facts: Facts | None = None
 
         if keep is None:
@@ -80,7 +78,8 @@ class Service:
         self.sessions = Sessions(token, self.review.file, self.read_only) if token else None
 
         self.watch = watch or Watch([])
-        self.watch.use(Model(classifier, self.review), path)
+        self.model = Model(classifier, self.review)
+        self.watch.use(self.model, path)
 
         self.metrics = Metrics()
         self.metrics.registry.register(CameraMetrics(list(self.watch.cameras.values())))
@@ -91,14 +90,8 @@ class Service:
         self.queues = (self.predictions, self.changes, self.reports, self.pictures)
 
     def current(self) -> Classifier:
-        """The classifier, with others' changes. A damaged file leaves the last good model."""
-        try:
-            self.classifier.refresh()
-            self.problem = self.problem_code = None
-        except (EverlearnError, OSError) as error:
-            if self.problem != (problem := f"{error} The last good model is still served."):
-                warn(problem)
-            self.problem, self.problem_code = problem, error_code(error)
+        """The classifier, with others' changes."""
+        self.model.follow_file()
         return self.classifier
 
     def full(self) -> Classifier:
@@ -110,8 +103,8 @@ class Service:
     def facts(self) -> Facts:
         classifier = self.current()
         revision, facts = classifier.revision, self._facts
-        if facts is None or (facts.revision != revision and self.problem is None):
-            changes = [] if self.exported or self.problem else classifier.changes()
+        if facts is None or (facts.revision != revision and not self.model.failure):
+            changes = [] if self.exported or self.model.failure else classifier.changes()
             facts = self._facts = Facts(revision, classifier.info(), changes)
         return facts
 

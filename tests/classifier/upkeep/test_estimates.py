@@ -86,13 +86,13 @@ def test_a_tuned_precision_follows_the_model(model, with_source, tmp_path):
     assert model.info()["confidence_threshold"] == 0
     if with_source:
         model.rename("red", "rose")
-        assert (model.info()["precision_holds"], model.info()["images"]) == (True, 60)
+        assert (model.info()["tuned_before_changes"], model.info()["images"]) == (False, 60)
     model.save(tmp_path / "model")
     model = Classifier.shared(tmp_path / "model")
     # Now half of the blue photos are taken for the wrong class.
     model.learn(labelled({"sea": "blue"}, range(30, 90)))
     info = Classifier.load(tmp_path / "model").info()
-    assert info["precision_holds"] and info["confidence_threshold"] > 0.5
+    assert not info["tuned_before_changes"] and info["confidence_threshold"] > 0.5
     model.undo()
     assert model.info()["confidence_threshold"] == 0
 
@@ -102,6 +102,6 @@ def test_a_precision_that_cannot_be_kept_is_reported(model):
     model.tune(0.9)
     model.remove(images=[each.id for each in model.samples()[2:-2]])
     assert [each.kind for each in model.last_change.notices] == ["precision lost"]
-    assert not model.info()["precision_holds"]
+    assert model.info()["tuned_before_changes"]
     model.undo()
-    assert model.info()["precision_holds"]
+    assert not model.info()["tuned_before_changes"]

@@ -54,7 +54,7 @@ interface Info {
   fast: boolean;
   crop?: Box | null;
   precision: number | null;
-  precision_holds: boolean;
+  tuned_before_changes: boolean;
   confidence_threshold: number;
   unknown_threshold: number;
   removed?: number;

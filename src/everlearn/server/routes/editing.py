@@ -72,7 +72,7 @@ class Crop(Body):
 def list_classes(service: Served) -> list[Class]:
     """List the classes, each with its latest images."""
     classifier, samples = service.current(), defaultdict(list)
-    if service.facts().info["editable"] and not service.problem:
+    if service.facts().info["editable"] and not service.model.failure:
         for sample in classifier.samples():
             samples[sample.label].append(sample)
     classes = dict(classifier.classes)

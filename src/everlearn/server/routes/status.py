@@ -9,8 +9,10 @@ from pydantic import BaseModel, Field
 
 from everlearn.core.errors import EverlearnError
 from everlearn.core.text import printable
+from everlearn.live.model import STILL_ANSWERS
 from everlearn.live.review import UNSURE_BELOW
 from everlearn.server import limits
+from everlearn.server.errors import error_code
 from everlearn.server.inbox import InboxStatus
 from everlearn.server.schemas import Changed, Progress
 from everlearn.server.service import Served, Service
@@ -74,6 +76,7 @@ def status(service: Served) -> Status:
         service.inbox.refill()
     review, marks = _review_status(service)
     actions = {change.action: Changed.of(change) for change in facts.changes if change.action}
+    failure = service.model.failure
     return Status(
         model=printable(service.path.name),
         revision=f"{facts.revision}{marks}",
@@ -81,8 +84,8 @@ def status(service: Served) -> Status:
         exported=service.exported,
         needs_token=bool(service.token),
         progress=service.progress,
-        problem=service.problem and printable(service.problem),
-        problem_code=service.problem_code,
+        problem=printable(f"{failure} {STILL_ANSWERS}") if failure else None,
+        problem_code=error_code(failure) if failure else None,
         editable=facts.info["editable"],
         inspect=facts.info.get("inspect", False),
         undo=actions.get("undo"),

@@ -12,7 +12,7 @@ const PLOT = { left: 44, right: 384, top: 12, bottom: 140 };
 
 /** A precision that is set is always shown and can be cleared, even if nothing can be measured. */
 export function precisionPanel() {
-  const { precision, precision_holds: holds, confidence_threshold: threshold } = state.info;
+  const { precision, tuned_before_changes: isStale, confidence_threshold: threshold } = state.info;
   if (!precision && !canEstimate()) return null;
   const wanted = state.quality.precision ?? (precision || 0.95);
   const tuning = canEstimate() && !state.status.inspect && preview(wanted);
@@ -29,7 +29,7 @@ export function precisionPanel() {
     ),
     tuning && [slider(wanted), outcome(tuning)],
     Boolean(precision) &&
-      !holds &&
+      isStale &&
       caution("The images that the model has now cannot support this precision."),
     h(
       "footer",
