@@ -20,7 +20,7 @@ def write_run(folder, method="er", seed=0, matrix=None, settings=None, **entries
     }
     for key, value in (settings or {}).items():
         section, name = key.split(".")
-        spec[section][name] = value
+        spec.setdefault(section, {})[name] = value
     split = "validation" if spec["data"]["validation"] else "test"
     results = {
         "format_version": 1,

@@ -65,6 +65,43 @@ def test_data_sets_stand_side_by_side_although_their_rates_differ(runs):
     ]
 
 
+@pytest.mark.parametrize("order", [("toys", "pets_&_co"), ("pets_&_co", "toys")])
+def test_data_sets_stand_in_the_order_given(runs, order):
+    records = everlearn.report([runs / source for source in order])
+    titles = [one["protocol"] for one in records if one["evaluated_on"] == "test"]
+    assert tuple(dict.fromkeys(title.partition(",")[0] for title in titles)) == order
+
+
+def test_a_name_reaches_every_row_of_a_grid_and_no_other(tmp_path):
+    labels = ["er images=10 lr=0.1", "er images=20 lr=0.3", "er with SPN", "er-ace images=10"]
+    entries = []
+    for place, label in enumerate(labels):
+        write_run(tmp_path / str(place), "er", 0, ending_at(80.0 - place), {"model.width": place})
+        entries.append({"folder": str(place), "label": label, "search": label.split(" lr")[0]})
+    write_sweep(tmp_path, entries)
+    names = {"er": "ER", "er images=20": "Large ER"}
+    shown = [line[0] for line in table_lines(tmp_path, columns="acc", names=names)[1:]]
+    assert shown == ["ER images=10", "Large ER", "er with SPN", "er-ace images=10"]
+
+
+def test_paired_differences_have_the_chosen_metrics(runs):
+    *_, header, der = table_lines(runs / "toys", columns="bwt,train_flops,seeds", against="er")
+    assert header == ["Method", "Pairs", "BWT difference", "Interval"]
+    assert der[:3] == ["der", "1", "-10.00"]
+
+
+def test_notes_group_equal_replay_and_advise_no_budget_that_is_set(tmp_path, capsys):
+    for place, (method, size) in enumerate([("a", 64), ("b", 10), ("c", 64)]):
+        settings = {"method.replay_size": size, "budget.images": 10 + 10 * place}
+        cost = {"stored_images": 10 + 10 * place}
+        write_run(tmp_path / method, method, 0, ending_at(80.0 - place), settings, cost=cost)
+    with pytest.raises(SystemExit, match="0"):
+        main(["report", str(tmp_path)])
+    text = capsys.readouterr().out
+    assert "64 for a, c; 10 for b." in text
+    assert "from 10 to 30 images" in text and "budget.images" not in text
+
+
 @pytest.mark.parametrize("side_by_side", [False, True])
 def test_latex_has_no_trials_and_no_tuned_values(runs, side_by_side):
     everlearn.report(runs, out=runs / "main.tex", columns="acc,fm", side_by_side=side_by_side)

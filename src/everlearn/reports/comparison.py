@@ -130,6 +130,7 @@ def compare(found: Found) -> Comparison:
             protocol.rows += _rows(sorted(by_seed.values(), key=_seed_order), alike, found)
         _name_and_rank(protocol.rows)
         protocols.append(protocol)
+    protocols.sort(key=lambda one: min(found.places.get(run.folder, 0) for run in one.runs))
     protocols.sort(key=lambda protocol: protocol.split != "test")
     titles = [_title(protocol) for protocol in protocols]
     told_apart = _told_apart(titles, [protocol.settings for protocol in protocols])

@@ -1,5 +1,6 @@
 """A comparison as a paper shows it: plain names, test scores alone, and data sets side by side."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,11 +15,11 @@ _SIDE_BY_SIDE = ("acc", "fm")
 def known_names(comparison: Comparison) -> set[str]:
     rows = [row for protocol in comparison.protocols for row in protocol.rows]
     sources = {protocol.title.partition(", ")[0] for protocol in comparison.protocols}
-    return sources | {row.name for row in rows} | {row.plain_name for row in rows}
+    return sources | {name for row in rows for name in _names(row)}
 
 
 def rename(comparison: Comparison, names: Mapping[str, str]) -> None:
-    """Give rows and data sets other names. A tuned row is also known by its plain name."""
+    """Give rows and data sets other names. Settings that follow a replaced name stay."""
     known = known_names(comparison)
     for name in names:
         if name not in known:
@@ -27,12 +28,9 @@ def rename(comparison: Comparison, names: Mapping[str, str]) -> None:
         source, comma, rest = protocol.title.partition(", ")
         protocol.title = names.get(source, source) + comma + rest
         for row in protocol.rows:
-            if row.name in names:
-                row.name = row.plain_name = names[row.name]
-            elif row.plain_name in names:
-                tuned = row.name.removeprefix(row.plain_name)
-                row.plain_name = names[row.plain_name]
-                row.name = row.plain_name + tuned
+            if old := next((name for name in _names(row) if name in names), None):
+                row.name = names[old] + row.name[len(old) :]
+                row.plain_name = names[old] + row.plain_name[len(old) :]
 
 
 def for_publication(comparison: Comparison) -> Comparison:
@@ -68,6 +66,12 @@ def side_by_side(comparison: Comparison) -> Table:
     if departures := _attributed(headings, [tables.departures(one) for one in protocols]):
         notes.append(tables.departures_note(departures))
     return Table(title, columns, lines, notes)
+
+
+def _names(row: Row) -> tuple[str, str, str]:
+    """In full, without a search's values, and without any settings: `er images=50 lr=0.1` is also
+    `er images=50` and `er`."""
+    return row.name, row.plain_name, re.split(r" \(?[\w.]+=", row.plain_name)[0]
 
 
 def _with_plain_names(protocol: Protocol) -> Protocol:

@@ -146,6 +146,8 @@ class Found:
     sweeps: list[SweepIndex] = field(default_factory=list)
     entries: dict[Path, list[tuple[SweepIndex, SweepEntry]]] = field(default_factory=dict)
     """What sweeps say about each run folder."""
+    places: dict[Path, int] = field(default_factory=dict)
+    """For each run folder, which of the given paths led to it first."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -154,7 +156,11 @@ def find_runs(paths: Sequence[Path]) -> Found:
     if not paths:
         raise InputError("Name at least one folder of runs.")
     found = Found()
-    files = list(dict.fromkeys(file for path in paths for file in _files(path)))
+    files: dict[Path, int] = {}
+    for place, path in enumerate(paths):
+        for file in _files(path):
+            files.setdefault(file, place)
+    found.places = {file.parent: place for file, place in reversed(files.items())}
     started = {file.parent for file in files if file.name == "spec.toml"}
     for file in files:
         if file.name not in ("spec.toml", "sweep.json"):

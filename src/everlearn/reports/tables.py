@@ -178,14 +178,19 @@ def _caveats(protocol: Protocol) -> Iterator[str]:
         yield f"{PRETRAINED} Uses a pre-trained encoder: {', '.join(encoders)}."
     stored = [stat.mean for row in rows if (stat := row.stat("stored_images")) and stat.mean]
     if stored and min(stored) < _EQUAL_MEMORY * max(stored):
-        advice = " To make it equal, set budget.images." if protocol.advises else ""
+        budgeted = all(row.settings.get("budget.images") is not None for row in rows)
+        advises = protocol.advises and not budgeted
+        advice = " To make it equal, set budget.images." if advises else ""
         yield (
             f"Memory is unequal: the replay methods store from {min(stored):,.0f} to "
             f"{max(stored):,.0f} images.{advice}"
         )
-    replayed = {row.name: size for row in rows if (size := row.settings.get("method.replay_size"))}
-    if len(set(replayed.values())) > 1:
-        sizes = ", ".join(f"{name} {size}" for name, size in replayed.items())
+    replayers: dict[str, list[str]] = {}
+    for row in rows:
+        if size := row.settings.get("method.replay_size"):
+            replayers.setdefault(str(size), []).append(row.name)
+    if len(replayers) > 1:
+        sizes = "; ".join(f"{size} for {', '.join(names)}" for size, names in replayers.items())
         yield f"Replay is unequal. Images in each draw from memory: {sizes}."
 
 
@@ -235,7 +240,8 @@ def worth_showing(protocol: Protocol, keys: Sequence[str]) -> list[str]:
 
 
 def _against(protocol: Protocol, baseline: Row) -> Table:
-    keys = worth_showing(protocol, PAIRED)
+    chosen = [key for key in protocol.columns if key in COLUMNS and not COLUMNS[key].cost]
+    keys = chosen or worth_showing(protocol, PAIRED)
     columns = [Column("Method"), Column("Pairs", "seeds that both rows have")]
     for column in (COLUMNS[key] for key in keys):
         columns += [column._replace(title=f"{column.title} difference"), Column("Interval")]
