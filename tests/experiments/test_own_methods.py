@@ -1,4 +1,5 @@
 import pytest
+from made_up_runs import write_sweep
 from small_sweeps import sweep_file
 
 import everlearn
@@ -86,3 +87,17 @@ def test_a_wrong_file_is_refused(file, method, extra, message):
     file.write_text(CODE + extra)
     with pytest.raises(InputError, match=message):
         run(method=method)
+
+
+def test_a_config_without_a_base_class_is_refused(file):
+    file.write_text(CODE + "\n    class Config:\n        weight: float = 1.0\n")
+    with pytest.raises(InputError, match=r"Config\(SgdLearner.Config\)"):
+        run()
+
+
+def test_a_run_does_not_take_over_the_folder_of_a_sweep(tmp_path):
+    (tmp_path / "sweep").mkdir()
+    write_sweep(tmp_path / "sweep", [])
+    with pytest.raises(InputError):
+        run(out="sweep")
+    assert [path.name for path in (tmp_path / "sweep").iterdir()] == ["sweep.json"]

@@ -44,6 +44,9 @@ def test_a_written_spec_resolves_to_itself(tmp_path):
     [
         ({"model.widht": 3}, "Did you mean 'model.width'"),
         ({"lr": 1}, "Did you mean 'method.lr'"),
+        ({"method.name": "er", "method.memory": 1}, "method.memory_size"),
+        ({"method.name": "er", "method.learning_rate": 1}, "Choose from: .*method.lr,"),
+        ({"method.name": "er-ring", "method.memory_size": 1}, "method.memory_per_task"),
         ({"method.name": "mufn"}, "Did you mean 'mufan'"),
         ({"method.lr": -1}, r"method.lr=-1: input should be greater than 0"),
         ({"method.lr": float("nan")}, "method.lr=nan"),

@@ -16,11 +16,12 @@ class OutOfMemory(EverlearnError):
     """The machine ran out of memory. The input may be fine, so it is never skipped as damaged."""
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+def unknown_name(kind: str, name: str, known: Iterable[str], likeness: float = 0.6) -> InputError:
     """The error for a mistyped name: it suggests the nearest one, or lists them all."""
     names = sorted(known)
     folded = {_folded(each): each for each in names}
-    nearest = [folded[each] for each in difflib.get_close_matches(_folded(name), folded, n=1)]
+    matches = difflib.get_close_matches(_folded(name), folded, n=1, cutoff=likeness)
+    nearest = [folded[each] for each in matches]
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 

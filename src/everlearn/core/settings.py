@@ -51,8 +51,11 @@ def resolve(
             # `lr` or `model.lr` most likely means `method.lr`.
             if elsewhere := [full for full in known if full.endswith(f".{name or section}")]:
                 raise InputError(f"Unknown setting {key!r}. Did you mean {elsewhere[0]!r}?")
-            kind = f"setting of {method}" if section == "method" else "setting"
-            raise unknown_name(kind, key, [*known, "method.name"])
+            if section == "method":
+                # Methods differ in their settings, so a loose match is likely to be another thing.
+                own = [full for full in [*known, "method.name"] if full.startswith("method.")]
+                raise unknown_name(f"setting of {method}", key, own, likeness=0.85)
+            raise unknown_name("setting", key, [*known, "method.name"])
         given[section][name] = value
     return {name: group.parse(given[name], name) for name, group in sections.items()}
 

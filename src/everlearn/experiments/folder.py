@@ -43,6 +43,11 @@ class RunFolder:
     def finished_results(self) -> Results | None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")
+        if (self.path / "sweep.json").exists() and not self.spec_file.exists():
+            raise InputError(
+                f"{self.path} holds a sweep. Give the run a folder of its own, such as "
+                f"--out {self.path / self.spec.learner.name}."
+            )
         if self.results_file.exists():
             results = read_results(self.results_file)
             self._require_same(Spec.resolve(results["spec"]))

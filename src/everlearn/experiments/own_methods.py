@@ -13,6 +13,7 @@ import cloudpickle
 
 from everlearn.core.errors import InputError, unknown_name
 from everlearn.core.folders import user_path
+from everlearn.core.settings import Settings
 from everlearn.experiments.code_digest import is_own
 from everlearn.learner.base import Learner
 from everlearn.methods.registry import register
@@ -36,6 +37,11 @@ def method_name(method: Method) -> str:
         method = defined[name]
     if not (isinstance(method, type) and issubclass(method, Learner)):
         raise InputError(f"A method must be a name or a subclass of Learner, not {method!r}.")
+    if not issubclass(method.Config, Settings):
+        raise InputError(
+            f"{method.__name__}.Config must extend its parent's settings: "
+            f"write `class Config({method.__mro__[1].__name__}.Config):`."
+        )
     words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", method.__name__)
     return register(vars(method).get("name") or words.lower().strip("-"))(method).name
 

@@ -30,5 +30,6 @@ def edge_warnings(winner: Candidate, candidates: Sequence[Candidate]) -> Iterato
         edge = "lowest" if value == numbers[0] else "highest"
         yield (
             f"{run.label} has the {edge} {key} that was tried, so a better one may lie beyond. "
-            f"To widen the search, repeat the command with --set sweep.choose.{key}=[MORE,VALUES]."
+            "To widen the search, repeat the command with "
+            f'--set "sweep.choose.{key}=[MORE,VALUES]".'
         )
