@@ -113,7 +113,7 @@ def test_examples_that_assert_their_own_results(page, block, tmp_path, monkeypat
     assert "assert" in example
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        exec(example, {"__name__": "example"})
+        exec(example, {"__name__": "__main__"})
 
 
 def test_the_settings_file_example_resolves(tmp_path):
