@@ -52,13 +52,13 @@ def leaderboard(folder: str) -> str:
 
 
 def rewritten(page: str) -> str:
-    """Each table follows a comment that names it."""
+    """Each table follows a comment that names it. Only a blank line ends a table in Markdown."""
 
     def table(match: re.Match[str]) -> str:
         name = match[2]
-        return match[1] + (full_scale() if name == "full-scale" else leaderboard(name))
+        return match[1] + (full_scale() if name == "full-scale" else leaderboard(name)) + "\n"
 
-    return re.sub(r"(<!-- claims.py: (\S+) -->\n\n)(?:\|.*\n)*", table, page)
+    return re.sub(r"(<!-- claims.py: (\S+) -->\n\n)(?:\|.*\n)*\n*", table, page)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,12 @@ def test_the_tables_are_those_of_the_stored_runs():
     assert CLAIMS["rewritten"](PAGE) == PAGE, "run python benchmarks/claims.py"
 
 
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_one_blank_line_parts_a_table_from_the_next_paragraph(gap):
+    page = CLAIMS["rewritten"](f"<!-- claims.py: full-scale -->\n\n| old |\n{gap}Next.\n")
+    assert page.endswith(" |\n\nNext.\n") and "| old |" not in page
+
+
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.folder)
 def test_a_full_scale_row_resolves_and_its_stored_run_has_its_settings(row):
     planned = load_settings(row.preset).spec(row.settings)
