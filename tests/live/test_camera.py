@@ -192,6 +192,16 @@ def test_saved_regions_count_from_the_next_frame(tmp_path, caplog):
     assert len(caplog.records) == 1
 
 
+def test_regions_are_parsed_once_for_each_change(tmp_path):
+    file = RegionFile(tmp_path / "door.everlearn")
+    for right in (0.5, 0.6):  # of one size, and maybe within one tick of the file system's clock
+        file.path.write_text(f'{{"yard": {{"door": [0, 0, {right}, 1]}}}}')
+        assert file.of("yard") == {"door": (0, 0, right, 1)}
+        assert file.read() is file.read()
+    file.path.unlink()
+    assert file.of("yard") == {}
+
+
 @pytest.mark.parametrize(
     "regions",
     [

@@ -51,14 +51,20 @@ class RegionFile:
 
     def __init__(self, model_path: Path) -> None:
         self.path = review_path(model_path).with_suffix(".regions.json")
+        self._parsed: tuple[bytes | None, dict[str, Regions]] = None, {}
 
     def of(self, camera: str) -> Regions:
         return self.read().get(camera, {})
 
     def read(self) -> dict[str, Regions]:
+        """Cameras ask at every frame, so the file is parsed only when its content has changed."""
         try:
-            cameras = json.loads(self.path.read_bytes())
-            return {name: checked_regions(each.items()) for name, each in cameras.items()}
+            content, (known, cameras) = self.path.read_bytes(), self._parsed
+            if content != known:
+                stored = json.loads(content)
+                cameras = {name: checked_regions(each.items()) for name, each in stored.items()}
+                self._parsed = content, cameras
+            return cameras
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, AttributeError, RecursionError) as error:
