@@ -3,6 +3,7 @@ import hashlib
 import io
 import itertools
 import os
+import socketserver
 import threading
 import time
 import traceback
@@ -90,6 +91,30 @@ def test_an_absent_camera_is_lost_without_its_address(scheme):
     with frames_of(address) as frames, pytest.raises(Lost) as caught:
         next(frames)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        (b"RTSP/1.0 404 Not Found", "Check the path"),
+        (b"RTSP/1.0 400 Bad Request", "Check the path"),
+        (b"RTSP/1.0 200 OK", "Check its address"),  # without a description of any stream
+    ],
+)
+def test_a_wrong_rtsp_address_says_what_to_check(answer, advice):
+    pytest.importorskip("av")
+
+    class Camera(socketserver.StreamRequestHandler):
+        def handle(self):
+            for line in self.rfile:
+                if line.startswith(b"CSeq"):
+                    self.wfile.write(answer + b"\r\n" + line + b"\r\n")
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Camera) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        address = f"rtsp://127.0.0.1:{server.server_address[1]}/dor"
+        with frames_of(address) as frames, pytest.raises(Lost, match=advice):
+            next(frames)
 
 
 def basic(request):

@@ -57,8 +57,9 @@ def _open(text: str, replay: bool) -> NamedSource:
         name = f"video{device}" if device.isdecimal() else _plain(Path(device).name)
         return NamedSource(name, f"device {device}", Stream.device(device))
     if not _exists(whole):
-        place = "the camera's source" if may_hold_secret(whole) else whole
-        raise InputError(f"There is no file or folder at {place}. {_KINDS}")
+        if may_hold_secret(whole):
+            raise InputError(f"The camera's source is no address, file or folder. {_KINDS}")
+        raise InputError(f"There is no file or folder at {whole}. {_KINDS}")
     if is_image_name(path.name):
         raise InputError(f"{whole} is one picture. Watch its folder, or use predict.")
     require_extra("video", "Reading video")

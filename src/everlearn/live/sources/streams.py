@@ -65,6 +65,10 @@ class Stream:
             raise Refused from None
         except av.error.ExitError:
             raise Lost("It does not answer.") from None
+        except (av.error.HTTPNotFoundError, av.error.HTTPBadRequestError):
+            raise Lost("It has no such stream. Check the path in its address.") from None
+        except av.error.InvalidDataError:
+            raise Lost("What it sends is no video stream. Check its address.") from None
         except av.FFmpegError as error:
             raise Lost(f"{error.strerror}.") from None
 
