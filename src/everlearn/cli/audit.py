@@ -57,7 +57,7 @@ def _print_suspects(classifier: "Classifier") -> None:
     likely = sum(each.score > 0.5 for each in suspects)
     doubt, remedy = "have the wrong label", "Mend one with: everlearn relabel MODEL ID --to CLASS"
     if classifier.info()["inspect"]:
-        doubt, remedy = "not be good parts", "Take one out with: everlearn forget MODEL --image ID"
+        doubt, remedy = "not be good parts", "Take one out with: everlearn remove MODEL --images ID"
     print(f"Of {counted(len(suspects), 'image')}, {likely:,} may {doubt}.")
     print(f"These are the most doubtful. {remedy}\n")
     rows = [

@@ -26,7 +26,7 @@ _SOURCES = "Class folders of images or videos, an archive, parquet, or a CSV lis
 _METHODS = "slda (the default), ridge, mufan, or another that needs no task at test time."
 _ONE_CLASS = (
     "With one class, an answer can only be that class or unknown. Next, teach the things that "
-    "must not pass for it."
+    "must not pass for it. Or, to find defects in such parts, start a new model with --inspect."
 )
 
 
@@ -77,15 +77,18 @@ def learn(
     if as_json:
         print_json(asdict(learned))
         return
-    print_outcome(_summary(learned, is_new), model, classifier)
-    if len(classifier.classes) == 1 and not classifier.info()["inspect"]:
+    inspects = classifier.info()["inspect"]
+    print_outcome(_summary(learned, is_new, inspects), model, classifier)
+    if len(classifier.classes) == 1 and not inspects:
         print(_ONE_CLASS)
 
 
-def _summary(learned: "Learned", is_new: bool) -> str:
+def _summary(learned: "Learned", is_new: bool, inspects: bool) -> str:
     from everlearn.data.items import some
 
     parts = [f"Learned {counted(learned.added, 'image')}"]
+    if inspects:  # whatever their label says
+        parts[0] += " as good"
     if names := learned.new_classes:
         parts.append(f"added {counted(len(names), 'class')} ({some(names)})")
     if learned.relabelled:

@@ -34,7 +34,12 @@ def tune(
 ) -> None:
     """Set the precision that answers must reach, or the false rejects of an inspecting model."""
     is_for_inspection = false_rejects is not None or defects is not None or label is not None
-    if is_for_inspection and precision is None and source is None:
+    if is_for_inspection and precision is None:
+        if source is not None:
+            raise InputError(
+                "False rejects are tuned on the taught images, and take no SOURCE. Give defective "
+                "parts as --defects PATH, with that option before each path."
+            )
         classifier = load(model, assignments, device)
         rates = classifier.tune_rejects(false_rejects, defects, label=label, dry_run=dry_run)
         if as_json:

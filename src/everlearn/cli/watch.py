@@ -19,7 +19,10 @@ _SOURCE = (
 )
 _REGION = "A part of the picture that gets its own state, in fractions or pixels. Repeat for more."
 _HOLD = "How long a new state must last. 1 by default; with 0, every frame counts."
-_KEEP = "How many unknown and unsure frames to keep for review. 100 by default."
+_KEEP = (
+    "How many unknown, unsure and defective frames to keep in NAME.review beside the model, for "
+    "the page's Review. 100 by default, or 0 for an .onnx."
+)
 _METRICS = "Offer Prometheus metrics at this port, on loopback unless a host is given."
 
 CameraFps = Annotated[

@@ -199,6 +199,22 @@ def test_the_commands_on_mvtecs_layout(weights, everlearn, tmp_path):
     assert "moss" in run("tune", file, "--false-rejects", 0.01)
 
 
+def test_the_commands_lead_out_of_slips(weights, everlearn, tmp_path):
+    brick = str(write_mvtec(tmp_path, "brick"))
+    options = [word for pair in settings(weights).items() for word in ("--set", "%s=%s" % pair)]  # noqa: UP031
+    assert "--inspect" in everlearn("learn", "plain", brick, *options)[1]
+    assert "12 images as good" in everlearn("learn", "line", brick, "--inspect", *options)[1]
+    status, _, error = everlearn("tune", "line", brick, "--false-rejects", "0.01")
+    assert status == 2 and "no SOURCE" in error
+
+    everlearn("learn", "line", f"{brick}/test/stain/000.png", "--label", "brick")
+    worst = json.loads(everlearn("audit", "line", "--json")[1])[0]
+    assert worst["path"].endswith("stain/000.png")
+    advice = everlearn("audit", "line")[1].partition("everlearn ")[2].splitlines()[0]
+    assert everlearn(*advice.replace("MODEL", "line").replace("ID", worst["id"]).split())[0] == 0
+    assert Classifier.load("line").classes == {"brick": 12}
+
+
 @pytest.mark.parametrize(
     ("given", "label", "taught"),
     [
