@@ -180,6 +180,34 @@ def test_a_pile_is_labelled_in_rounds_and_then_sorted(start, tmp_path, monkeypat
         assert len(list((tmp_path / folder).glob("*/*"))) == len(list(pile.glob("*/*"))) == 36
 
 
+def test_sorting_goes_by_labels_and_names_what_it_left_out(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("everlearn.classifier.predicting.UNKNOWN_THRESHOLD", 2)  # it knows nothing
+    pile = write_photos(tmp_path / "pile", "red", numbers=range(3))
+    (pile / "cut.png").write_bytes(b"no")
+    (pile / "notes.txt").write_text("Tuesday")
+    shop = start(inbox=pile)
+    shop.service.classifier.learn([pile / "red/shot0.png", pile / "red/shot1.png"], ["a", "b"])
+
+    until(lambda: shop.post("/inbox/sort").status_code == 202)
+    result = until(lambda: shop.ok("GET", "/status")["inbox"]["sorted"])
+    assert (result["classes"], result["unknown"]) == ({"a": 1, "b": 1}, 1)
+    assert (result["left_out"], result["left_out_names"]) == (2, ["cut.png", "notes.txt"])
+    copies = {file.name: file.parent.name for file in tmp_path.glob("pile-sorted/*/*")}
+    assert copies == {"shot0.png": "a", "shot1.png": "b", "shot2.png": "unknown"}
+
+
+def test_a_round_stays_in_groups_that_would_be_joined_otherwise(
+    seasoned, start, tmp_path, monkeypatch
+):
+    joining = "everlearn.classifier.upkeep.discovery.join_alike"
+    monkeypatch.setattr(joining, lambda labels, *_: 0 * labels)
+    send(seasoned, "blue", range(6)), send(seasoned, "pink", range(4))
+    assert len(seasoned.ok("GET", "/review")) == 1
+    shop = start(inbox=write_photos(tmp_path / "pile", "yellow", numbers=range(3)))
+    until(lambda: shop.ok("GET", "/status")["inbox"]["state"] == "ready")
+    assert len(shop.ok("GET", "/review")) > 1
+
+
 def test_an_inbox_fills_when_photos_arrive_and_copies_stay_dismissed(start, tmp_path, monkeypatch):
     def waiting():
         for _ in range(2):  # a round that was running may have missed the latest files
@@ -195,8 +223,10 @@ def test_an_inbox_fills_when_photos_arrive_and_copies_stay_dismissed(start, tmp_
             (pile / name).write_bytes(png("red", number))
         (id,) = until(waiting)
         assert next(iter(shop.kept())).startswith(str(number))
+        assert not shop.ok("GET", "/status")["inbox"]["used_up"]
         shop.ok("POST", "/review/dismiss", json={"images": [id]})
         assert waiting() == []
+        assert shop.ok("GET", "/status")["inbox"]["used_up"]
 
 
 def test_forget_erases_pictures_that_only_review_has(seasoned, path):

@@ -158,10 +158,10 @@ class Queries(Predicts):
         found = predictor.predict(unlabelled(images), Reader(strict=True), top, unknown_threshold)
         return list(zip([prediction for _, prediction in found], rows, strict=True))
 
-    def group(self, embeddings: np.ndarray) -> list[list[int]]:
-        """Rows that look alike, with the largest group first."""
+    def group(self, embeddings: np.ndarray, *, join: bool = True) -> list[list[int]]:
+        """Rows that look alike, largest group first. `join` unites groups that are hardly apart."""
         model = closed_form(self._session.model, "group images")
-        return discovery.look_alikes(model, embeddings)
+        return discovery.look_alikes(model, embeddings, join)
 
     # Looking after it
 

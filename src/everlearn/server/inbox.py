@@ -4,30 +4,34 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from everlearn import Classifier
-from everlearn.classifier.errors import NoClasses
+from everlearn.classifier.errors import NoClasses, NothingRead
+from everlearn.classifier.inbox import file_into
 from everlearn.classifier.reading import DIGEST_BYTES, unlabelled
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.text import printable
+from everlearn.data.folder_names import folder_name
 from everlearn.data.images import BadImage
-from everlearn.data.items import file_item
+from everlearn.data.items import Item, file_item
 from everlearn.data.readers.files import DiskFile, list_folder, stamp
 from everlearn.live.review import Review, digests
 from everlearn.server.errors import Refusal
 from everlearn.server.schemas import Progress
+from everlearn.store.features import image_id
 from everlearn.store.review import Entry
 
 ROUND = 24
 _HELD = 40 * ROUND  # labelled ones, for an undo, and dismissed ones, so as not to offer them again
 _LOOK_SECONDS = 2.0
+_NAMED = 20
 
 State = Literal["reading", "ready", "sorting"]
 
@@ -36,6 +40,8 @@ class Sorted(BaseModel):
     folder: str
     classes: dict[str, int]
     unknown: int
+    left_out: int = Field(description="Files that were not copied, such as damaged ones.")
+    left_out_names: list[str] = Field(description=f"The first {_NAMED} of those.")
 
 
 class InboxStatus(BaseModel):
@@ -44,6 +50,7 @@ class InboxStatus(BaseModel):
     progress: Progress | None
     problem: str | None
     sorted: Sorted | None
+    used_up: bool = Field(description="Whether the last round found nothing more to offer.")
 
 
 class Inbox:
@@ -76,10 +83,13 @@ class Inbox:
             progress=self._progress,
             problem=self._problem,
             sorted=self._sorted,
+            used_up=self._is_used_up and self._state != "reading" and self._problem is None,
         )
 
     def refill(self) -> None:
         """Start the next round if this one is done."""
+        if self._state != "ready":  # or a round that ends just now would seem to be done
+            return
         with suppress(Refusal, EverlearnError):
             is_done = not any(map(self.holds, self._review.waiting()))
             if is_done and (not self._is_used_up or self._has_news()):
@@ -87,7 +97,7 @@ class Inbox:
 
     def _has_news(self) -> bool:
         start = time.monotonic()
-        if self._state != "ready" or start < self._next_look:
+        if start < self._next_look:
             return False
         self._next_look = start + _LOOK_SECONDS
         has_news = self._fingerprint() != self._files_seen
@@ -180,10 +190,43 @@ class Inbox:
         names = (f"sorted-{n}" if n > 1 else "sorted" for n in itertools.count(1))
         folders = (self._folder.with_name(f"{self._folder.name}-{name}") for name in names)
         target = next(folder for folder in folders if not folder.exists())
-        self._sorted, total = None, len(unlabelled(self._folder))
+        self._sorted = None
+        files, items = list_folder(self._folder).files, unlabelled(self._folder)
         counts: Counter[str | None] = Counter()
-        for answer in self._classifier.iter_predict(self._folder, sort_into=target):
-            counts[answer.label] += 1
-            self._report(counts.total(), total)
+        copied = set()
+        for name, label in self._copy(items, target):
+            copied.add(Path(name))
+            counts[label] += 1
+            self._report(counts.total(), len(items))
+        left_out = sorted(printable(key) for key in files if self._folder / key not in copied)
         classes = {label: count for label, count in counts.items() if label is not None}
-        self._sorted = Sorted(folder=printable(str(target)), classes=classes, unknown=counts[None])
+        self._sorted = Sorted(
+            folder=printable(str(target)),
+            classes=classes,
+            unknown=counts[None],
+            left_out=len(left_out),
+            left_out_names=left_out[:_NAMED],
+        )
+
+    def _copy(self, items: list[Item], target: Path) -> Iterator[tuple[str, str | None]]:
+        """A taught image goes by its label, whatever the model would answer."""
+        info, taught = self._classifier.info(), {}
+        if info["editable"]:
+            taught = {image_id(bytes.fromhex(s.id)): s.label for s in self._classifier.samples()}
+        labelled = target / "good" if info["inspect"] else target
+        others = []
+        for item in items:
+            label = None
+            with suppress(BadImage):
+                label = taught.get(image_id(item.digest()))
+            if label is None:
+                others.append(item)
+            else:
+                file_into(labelled / folder_name(label), item)
+                yield item.name, label
+        try:
+            for answer in self._classifier.iter_predict(others, sort_into=target) if others else []:
+                yield answer.path, answer.label
+        except NothingRead:
+            if len(others) == len(items):
+                raise

@@ -93,9 +93,10 @@ class Listing:
             answered = self._answered(entries, comparable)
         if by_look and comparable and answered:
             embeddings = embeddings_of([each.entry for each in answered])
-            groups = [
-                [answered[row] for row in rows] for rows in self._classifier.group(embeddings)
-            ]
+            # A round of the inbox is chosen to be varied, so it is never all of one kind.
+            join = all(each.entry.source != "inbox" for each in answered)
+            found = self._classifier.group(embeddings, join=join)
+            groups = [[answered[row] for row in rows] for rows in found]
         else:
             by_label = defaultdict(list)
             for each in answered:

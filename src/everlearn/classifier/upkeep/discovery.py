@@ -65,7 +65,7 @@ def find_groups(
     return sorted(filter(None, groups), key=len, reverse=True)
 
 
-def look_alikes(model: ClosedFormModel, embeddings: np.ndarray) -> list[list[int]]:
+def look_alikes(model: ClosedFormModel, embeddings: np.ndarray, join: bool) -> list[list[int]]:
     """Every row in a group, whatever the model guesses. Copies of one photo stay together."""
     if len(embeddings) > _MOST_TO_REVIEW:
         raise InputError(f"group takes up to {_MOST_TO_REVIEW:,} images, not {len(embeddings):,}.")
@@ -76,7 +76,7 @@ def look_alikes(model: ClosedFormModel, embeddings: np.ndarray) -> list[list[int
     distinct, copy_of = np.unique(chains(near), return_inverse=True)
     points = _points(model, embeddings[distinct])
     labels = communities(points)
-    if model.classes:
+    if model.classes and join:
         centred = sums.split(model.scorer.unit_vectors(embeddings[distinct]))[0]
         labels = join_alike(labels, centred, sums.split(embeddings[distinct])[0])
     groups = (np.flatnonzero(labels[copy_of] == label) for label in np.unique(labels))

@@ -74,6 +74,8 @@ def status(service: Served) -> Status:
     facts = service.facts()
     if service.inbox:
         service.inbox.refill()
+    # Before the queue is read, so that "ready" never comes with half a round.
+    inbox = service.inbox.status() if service.inbox else None
     review, marks = _review_status(service)
     actions = {change.action: Changed.of(change) for change in facts.changes if change.action}
     failure = service.model.failure
@@ -91,7 +93,7 @@ def status(service: Served) -> Status:
         undo=actions.get("undo"),
         redo=actions.get("redo"),
         review=review,
-        inbox=service.inbox.status() if service.inbox else None,
+        inbox=inbox,
         limits=Limits(),
     )
 
