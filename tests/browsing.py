@@ -1,7 +1,7 @@
 """What a user does on the page, in Playwright's terms."""
 
 from playwright.sync_api import expect
-from serving import png
+from serving import png, until
 
 
 def button(scope, name):
@@ -83,6 +83,21 @@ def choose(page, scope, name, files):
     chooser.value.set_files(files)
 
 
+def turn_camera_on(page):
+    """The camera takes its time to start, and on a phone it then moves the cards."""
+    press(page, "Turn the camera on")
+    next_frame(page)
+
+
+def next_frame(page):
+    """The first frame may be one that was on show already, so it waits for two."""
+    script = """(video) => new Promise((resolve, reject) => {
+        video.requestVideoFrameCallback(() => video.requestVideoFrameCallback(resolve));
+        setTimeout(reject, 60_000, "The camera gives no frame.");
+    })"""
+    page.locator("video").evaluate(script)
+
+
 def record(page, name, frames=2):
     card(page, name).get_by_role("button", name="Hold to record").hover()
     page.mouse.down()
@@ -122,7 +137,7 @@ class Held:
     """Holds the page's requests to an address back, until it is released."""
 
     def __init__(self, page, pattern):
-        self._routes, self._is_holding = [], True
+        self._page, self._routes, self._is_holding = page, [], True
         page.route(pattern, self._hold)
 
     def _hold(self, route):
@@ -131,7 +146,19 @@ class Held:
         else:
             route.continue_()
 
+    def wait(self):
+        """Until a request is held. Playwright takes in events only during its own calls."""
+        until(lambda: self._page.title() and self._routes)
+
     def release(self):
         self._is_holding = False
         for route in self._routes:
             route.continue_()
+
+
+def out_of_date(page):
+    """The page asks for one status at a time, so once one is held, no other is on its way."""
+    status = Held(page, "**/status")
+    look_again(page)
+    status.wait()
+    return status

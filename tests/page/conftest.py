@@ -139,6 +139,9 @@ def visit(first_tab, server):  # after `server`, so that the pages are left firs
         page.close()
     context.set_offline(False)
     first_tab.goto("about:blank")
+    # A later test's server may get the same port, and with it this one's class numbers.
+    storage = {"origin": server.url, "storageTypes": "local_storage"}
+    context.new_cdp_session(first_tab).send("Storage.clearDataForOrigin", storage)
     first_tab.unroute_all(behavior="ignoreErrors")
     for event, listener in listeners.items():
         context.remove_listener(event, listener)

@@ -6,6 +6,7 @@ from browsing import (
     go_to,
     look_again,
     name_class,
+    out_of_date,
     photos,
     press,
     rename,
@@ -16,6 +17,15 @@ from browsing import (
 )
 from playwright.sync_api import expect
 from teaching import write_photos
+
+# The next timer is that of the key, and it runs out only at `rest()`.
+STOP_THE_REST = """() => addEventListener("keydown", () => {
+    const original = setTimeout;
+    window.setTimeout = (action) => {
+        window.setTimeout = original;
+        window.rest = action;
+    };
+}, { capture: true, once: true })"""
 
 
 def keep(server, colour, *numbers):
@@ -88,6 +98,93 @@ def test_the_keyboard_labels_faster_than_the_server_learns(seasoned, visit):
     assert names(page) == order[5:]
 
 
+def test_a_number_keeps_its_class_over_a_reload_and_a_removal(seasoned, visit):
+    keep(seasoned, "pink", 0, 1)
+    page = visit("review")
+    tile(page, "pink0.png").press("l")
+    name_class(page, "apple")
+    settle(page)
+    seasoned.ok("POST", "/remove", json={"classes": ["green"]})
+    page.reload()
+    expect(tiles(page)).to_have_count(1)
+    page.keyboard.press("ArrowRight")
+    keys = page.get_by_role("list", name="Class keys").get_by_role("listitem")
+    expect(keys).to_have_text(["2red", "3apple"])
+    for key in "13":
+        page.keyboard.press(key)
+    settle(page)
+    assert seasoned.classes() == {"red": 40, "apple": 2}
+
+
+def test_images_are_regrouped_only_when_the_keys_rest(seasoned, visit):
+    def reverse(route):
+        groups = seasoned.ok("GET", "/review")
+        images = {image["name"]: image for group in groups for image in group["images"]}
+        route.fulfill(json=[groups[0] | {"images": [images[name] for name in order[:0:-1]]}])
+
+    keep(seasoned, "blue", 0, 1, 2, 3)
+    page = visit("review")
+    expect(tiles(page)).to_have_count(4)
+    order = names(page)
+    page.route("**/review", reverse)
+    page.evaluate(STOP_THE_REST)
+    with page.expect_response("**/review") as regrouped:
+        tile(page, order[0]).press("1")
+    regrouped.value.finished()
+    settle(page)
+    assert names(page) == order[1:]
+    page.evaluate("rest()")
+    expect(tiles(page).first).to_have_accessible_name(order[3])
+    expect(tile(page, order[1])).to_be_focused()
+
+
+def test_ctrl_z_just_after_a_wrong_key_takes_that_label_back(seasoned, visit):
+    keep(seasoned, "blue", 0)
+    page = visit("review")
+    lessons = Held(page, "**/review/label")
+    tile(page, "blue0.png").press("1")
+    page.keyboard.press("Control+z")
+    lessons.release()
+    says(page, "Undone")
+    expect(tile(page, "blue0.png")).to_be_visible()
+    assert seasoned.classes() == {"red": 40, "green": 40}
+
+
+def test_labels_outlast_a_restart_of_the_server(seasoned, visit):
+    keep(seasoned, "blue", 0, 1, 2)
+    page = visit("review")
+    expect(tiles(page)).to_have_count(3)
+    order = names(page)
+    seasoned.stop()
+    with page.expect_event("requestfailed", lambda request: request.method == "POST"):
+        for key in ("ArrowRight", "1", "d", "2"):
+            page.keyboard.press(key)
+    seasoned.start()
+    look_again(page)
+    settle(page)
+    assert [labels(seasoned).get(name) for name in order] == ["green", None, "red"]
+    assert seasoned.kept() == {}
+
+
+def test_enter_does_not_guess_at_a_name_that_only_resembles_a_class(seasoned, visit):
+    for name in ("unripe", "size 1"):
+        seasoned.ok("POST", "/classes", json={"name": name})
+    keep(seasoned, "blue", 0)
+    page = visit("review")
+    tile(page, "blue0.png").press("l")
+    choices, marked = page.locator(".choices button"), page.locator(".choices [aria-current]")
+    for typed, meant in (("gre", "green"), ("size 2", "New class “size 2”"), ("rod", "New")):
+        page.get_by_label("Class name").fill(typed)
+        expect(marked).to_contain_text(meant)
+    for typed in ("ripe", "gren", "grene", "greeen", "Grean"):
+        name_class(page, typed)
+        similar = "unripe" if typed == "ripe" else "green"
+        expect(choices).to_have_text([similar, f"New class “{typed}”"])
+    for key in ("ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    says(page, "Taught 1 image as “green”")
+
+
 def test_a_double_click_dismisses_one_group(seasoned, visit):
     keep(seasoned, "blue", 0, 1, 2)
     keep(seasoned, "yellow", 0, 1, 2)
@@ -104,7 +201,7 @@ def test_a_stale_answer_neither_revives_a_class_nor_reverses_a_correction(season
     keep(seasoned, "red", 50)
     stale, other = visit("review"), visit("teach")
     expect(button(stale, "Yes, “red”")).to_be_enabled()
-    status = Held(stale, "**/status")
+    status = out_of_date(stale)
     rename(other, "red", "rot")
     settle(other)
     press(stale, "Yes, “red”")
@@ -112,7 +209,7 @@ def test_a_stale_answer_neither_revives_a_class_nor_reverses_a_correction(season
     says(stale, "renamed or removed")
     expect(button(stale, "Yes, “rot”")).to_be_enabled()
 
-    status = Held(stale, "**/status")
+    status = out_of_date(stale)
     go_to(other, "Try")
     choose(other, other, "Open an image", photos("red", 50))
     press(other, "Teach this image as green")
@@ -147,6 +244,7 @@ def test_a_pile_is_labelled_without_a_model_and_then_sorted(server, visit, tmp_p
     write_photos(tmp_path / "pile", "red", "green", numbers=range(4))
     for path in list((tmp_path / "pile").glob("*/*")):
         path.rename(tmp_path / "pile" / f"{path.parent.name}{path.name}")
+    (tmp_path / "pile" / "cut.png").write_bytes(b"no")
     server.start(inbox=tmp_path / "pile")
     page = visit()
     for colour in ("red", "green"):
@@ -156,6 +254,7 @@ def test_a_pile_is_labelled_without_a_model_and_then_sorted(server, visit, tmp_p
     press(page, "Sort the inbox…")
     press(dialog(page), "Sort")
     expect(page.get_by_role("region", name="Inbox")).to_contain_text("Sorted 8 images")
+    expect(page.get_by_role("region", name="Inbox")).to_contain_text("1 file not copied: cut.png")
     (folder,) = (each for each in tmp_path.glob("pile?*") if each.is_dir())
     assert len(list(folder.glob("*/*.png"))) == 8
     assert len(list(folder.glob("red/red*"))) == len(list(folder.glob("red/*"))) > 0

@@ -11,6 +11,7 @@ from browsing import (
     look_again,
     message,
     name_class,
+    out_of_date,
     photos,
     press,
     remove_class,
@@ -83,6 +84,25 @@ def test_ctrl_z_waits_for_no_lesson_and_works_after_a_reload(shop, visit):
     assert shown_classes(page) == shop.classes() == {"red": 5, "green": 7}
 
 
+def test_quick_presses_of_ctrl_z_all_count_until_one_fails(shop, visit):
+    shop.teach("blue")
+    page = visit()
+    undos = Held(page, "**/undo")
+    for keys in ("Control+z", "Control+z", "Control+z", "Control+Shift+z"):
+        page.keyboard.press(keys)
+    undos.release()
+    settle(page)
+    assert shop.classes() == {"red": 6}
+
+    status = out_of_date(page)
+    shop.teach("pink")
+    for _ in range(2):
+        page.keyboard.press("Control+z")
+    status.release()
+    says(page, "the step before failed")
+    assert shown_classes(page) == shop.classes() == {"red": 6, "pink": 6}
+
+
 def test_a_double_click_acts_once(shop, visit):
     shop.teach("blue")
     shop.teach("pink")
@@ -122,7 +142,7 @@ def test_a_double_tap_acts_once_though_a_phone_counts_two_first_clicks(shop, vis
 
 def test_a_tab_that_is_out_of_date_undoes_nothing_that_it_has_not_shown(shop, visit):
     stale, other = visit(), visit()
-    status = Held(stale, "**/status")
+    status = out_of_date(stale)
     choose(other, card(other, "red"), "Add images", photos("red", 6))
     says(other, "Taught 1 image")
     with stale.expect_response("**/undo") as response:
@@ -197,6 +217,7 @@ class Walk:
         tile(self.page, name).check()
         press(self.page, "Remove")
         self.page.keyboard.press("Escape")
+        expect(self.page.locator("dialog")).to_have_count(0)
         self.becomes({name: None})
 
     def review(self):

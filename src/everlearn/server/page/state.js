@@ -68,6 +68,8 @@ export const state = {
     selected: /** @type {Set<string>} */ (new Set()),
     /** Images that are being labelled or dismissed. */
     leaving: /** @type {Set<string>} */ (new Set()),
+    /** While keys are being pressed, the groups that stay on show, and until when. */
+    held: /** @type {{groups?: Group[], until: Promise<unknown>} | null} */ (null),
     /** The image that has the keyboard, and the one from which Shift selects. */
     cursor: "",
     anchor: "",
@@ -138,6 +140,11 @@ export function knownPlace(name) {
 /** @param {string} name */
 export function placeOf(name) {
   return knownPlace(name) ?? -1;
+}
+
+/** The classes that have a key on Review, which is one more than their place. */
+export function numberedClasses() {
+  return state.classes.filter(({ name }) => placeOf(name) < 9);
 }
 
 /**

@@ -45,7 +45,14 @@ interface Inbox {
   state: "reading" | "ready" | "sorting";
   progress: Progress | null;
   problem: string | null;
-  sorted: { folder: string; classes: Counts; unknown: number } | null;
+  sorted: {
+    folder: string;
+    classes: Counts;
+    unknown: number;
+    left_out: number;
+    left_out_names: string[];
+  } | null;
+  used_up: boolean;
 }
 
 interface Info {

@@ -1,11 +1,14 @@
 // Changes go to the server one at a time, in the order in which they were asked for.
 
-import { request } from "../lib/api.js";
+import { randomKey, request } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { isBusy, state } from "../state.js";
 import { complain, noticesInWords, say } from "./messages.js";
 import { sync } from "./sync.js";
+
+/** How the keys of changes start that take only a moment, so that an undo can wait for them. */
+export const QUICK = "quick";
 
 /** @type {Promise<unknown>} */
 let last = Promise.resolve();
@@ -69,38 +72,66 @@ export function nextUndo() {
 }
 
 export function undoLatest() {
-  const next = nextUndo();
-  if (isBusy()) say({ text: "Nothing was undone, because a change is still under way." });
-  else if (next) undo(next.about);
-  else say({ text: "There is nothing to undo." });
+  afterQuickChanges("undone", async () => {
+    const next = nextUndo();
+    return next ? goBack(next.about) : { text: "There is nothing to undo." };
+  });
 }
 
 export function redoLatest() {
-  if (isBusy()) say({ text: "Nothing was redone, because a change is still under way." });
-  else if (state.status.redo) redo(state.status.redo.change);
-  else say({ text: "There is nothing to redo." });
+  afterQuickChanges("redone", async () => {
+    const next = state.status.redo;
+    return next ? goForward(next.change) : { text: "There is nothing to redo." };
+  });
+}
+
+/**
+ * Undo is often pressed several times, or just after a wrong key. It must not act on an older
+ * change if the one that was meant has failed, nor minutes later, after a long lesson.
+ * @param {string} done
+ * @param {() => Promise<Message>} work
+ */
+function afterQuickChanges(done, work) {
+  if (!state.queue.every((key) => key.startsWith(QUICK))) {
+    say({ text: `Nothing was ${done}, because a change is still under way.` });
+    return;
+  }
+  const before = isBusy() ? last : true;
+  inTurn(`${QUICK} ${randomKey()}`, async () => {
+    if (!(await before)) throw new Error(`Nothing was ${done}, because the step before failed.`);
+    return work();
+  });
+}
+
+/** @param {string | Dismissal} about */
+export function undo(about) {
+  return inTurn(`${QUICK} undo`, () => goBack(about));
+}
+
+/** @param {string} about */
+export function redo(about) {
+  return inTurn(`${QUICK} redo`, () => goForward(about));
 }
 
 /**
  * The server is told which change is meant, and refuses if another has come since.
  * @param {string | Dismissal} about
+ * @returns {Promise<Message>}
  */
-export function undo(about) {
-  return inTurn("undo", async () => {
-    if (typeof about === "string") {
-      const batch = state.batches.find((each) => each.at(-1) === about) ?? [about];
-      return travel("undo", "Undone", batch.toReversed());
-    }
-    state.dismissals = state.dismissals.filter((each) => each !== about);
-    const { images } = await request("POST", "review/restore", { images: about.images });
-    return { text: `Brought back ${counted(images.length, "image")}` };
-  });
+async function goBack(about) {
+  if (typeof about === "string") {
+    const batch = state.batches.find((each) => each.at(-1) === about) ?? [about];
+    return travel("undo", "Undone", batch.toReversed());
+  }
+  state.dismissals = state.dismissals.filter((each) => each !== about);
+  const { images } = await request("POST", "review/restore", { images: about.images });
+  return { text: `Brought back ${counted(images.length, "image")}` };
 }
 
 /** @param {string} about */
-export function redo(about) {
+function goForward(about) {
   const batch = state.batches.find((each) => each[0] === about) ?? [about];
-  return inTurn("redo", () => travel("redo", "Redone", batch));
+  return travel("redo", "Redone", batch);
 }
 
 /**

@@ -1,25 +1,39 @@
 // Selecting, labelling and dismissing the images that wait on Review.
 
-import { request } from "../lib/api.js";
+import { pause, randomKey, request } from "../lib/api.js";
 import { afterDrawing, redraw } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { chooseClass } from "../parts/choices.js";
 import { confirmed } from "../parts/dialogs.js";
 import { isBusy, state } from "../state.js";
-import { inTurn } from "./changes.js";
+import { QUICK, inTurn } from "./changes.js";
 import { isOnPage, presentName } from "./classes.js";
 import { arrival, fetched, loaded } from "./loading.js";
 import { lessonMessage } from "./messages.js";
+import { server } from "./sync.js";
+
+const STILL_FOR = 1500;
 
 /** @returns {Loaded<Group[]>} */
 export function reviewGroups() {
-  const { shown, leaving } = state.review;
+  const { shown, leaving, held } = state.review;
   /** @type {Loaded<Group[]>} */
   const found = fetched("review", `${state.status.revision} ${shown.revision}`);
-  const value = found.value
+  const groups = held?.groups ?? found.value;
+  const value = groups
     ?.map((group) => ({ ...group, images: group.images.filter(({ id }) => !leaving.has(id)) }))
     .filter((group) => group.images.length);
-  return { ...found, value };
+  return { ...found, value, fresh: found.fresh && groups === found.value };
+}
+
+/** Someone who types reads ahead, so the images are regrouped only when the keys rest. */
+export function holdStill() {
+  const { review } = state;
+  const until = pause(STILL_FOR).then(() => {
+    if (review.held?.until === until) review.held = null;
+    redraw();
+  });
+  review.held = { groups: review.held?.groups ?? state.loaded.get("review")?.value, until };
 }
 
 /** In the order of the screen. */
@@ -103,9 +117,9 @@ export function moveCursor(id) {
  */
 export function labelImages(images, chosen) {
   const existed = isOnPage(chosen);
-  return takeOut(images, async () => {
+  return takeOut(images, async (key) => {
     const label = existed ? await presentName(chosen) : chosen;
-    const learned = await request("POST", "review/label", { images, label });
+    const learned = await request("POST", "review/label", { images, label }, { key });
     if (learned.changes.length > 1) state.batches.push(learned.changes);
     return lessonMessage(learned, label);
   });
@@ -130,7 +144,7 @@ export function dismiss(ids) {
 /**
  * The images leave the screen at once, so that the next can be labelled while these are learned.
  * @param {string[]} ids
- * @param {() => Promise<Message>} work
+ * @param {(key: string) => Promise<Message>} work
  */
 async function takeOut(ids, work) {
   const { review } = state;
@@ -142,10 +156,29 @@ async function takeOut(ids, work) {
   }
   select(ids, false);
   for (const id of ids) review.leaving.add(id);
-  await inTurn(`review ${ids}`, work);
-  await arrival("review");
+  await inTurn(`${QUICK} ${ids}`, () => untilAnswered(work));
+  do {
+    await review.held?.until;
+    await arrival("review");
+  } while (review.held);
   for (const id of ids) review.leaving.delete(id);
   redraw();
+}
+
+/**
+ * If the server is lost, it tries again when the server is back, under the same key.
+ * @param {(key: string) => Promise<Message>} work
+ */
+async function untilAnswered(work) {
+  const key = randomKey();
+  for (;;) {
+    try {
+      return await work(key);
+    } catch (/** @type {any} */ error) {
+      if (error.status !== 0) throw error;
+    }
+    await new Promise((resolve) => server.addEventListener("status", resolve, { once: true }));
+  }
 }
 
 /** @param {boolean} keeping */
@@ -170,7 +203,8 @@ export function nextRound() {
 export async function sortInbox({ name }) {
   const text =
     `The server copies the images of “${name}” into a new folder beside it, with a subfolder ` +
-    "for each of the model’s answers. The originals stay where they are.";
+    "for each class. Those that you labelled go by their label, and the others by the model’s " +
+    "answer. The originals stay where they are.";
   if (!(await confirmed("Sort the inbox?", text, "Sort"))) return;
   await inTurn("sort", async () => {
     await request("POST", "inbox/sort");

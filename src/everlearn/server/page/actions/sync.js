@@ -3,7 +3,7 @@
 import { pause, request } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
 import { alphabetically } from "../lib/format.js";
-import { isBusy, knownPlace, placeOf, state } from "../state.js";
+import { isBusy, knownPlace, numberedClasses, placeOf, state } from "../state.js";
 
 const PATIENCE = 30_000;
 /** It tells of each "status" that arrives, and of the server's "return" after a loss. */
@@ -38,7 +38,11 @@ async function fetchState() {
       const [info, classes] = await Promise.all([get("info"), get("classes")]);
       if (info.precision !== state.info.precision) state.quality.precision = null;
       state.info = info;
+      const stored = `class numbers of ${status.model} at ${location.pathname}`;
+      if (!state.ready) state.places = new Map(JSON.parse(localStorage.getItem(stored) ?? "[]"));
       state.classes = inPlace(classes);
+      const places = numberedClasses().map(({ name }) => [name, placeOf(name)]);
+      localStorage.setItem(stored, JSON.stringify(places));
     }
     state.status = status;
     state.ready = true;
@@ -53,6 +57,7 @@ async function fetchState() {
 
 /**
  * Classes keep their places while the page is open, so that none moves under a held button.
+ * The numbered ones also keep them over a reload, or a key would label as another class.
  * @param {TaughtClass[]} classes
  */
 function inPlace(classes) {

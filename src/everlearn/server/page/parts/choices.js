@@ -12,6 +12,7 @@ const MOST_CHOICES = 100;
 
 /**
  * Enter takes the marked choice, which is the best match. A new class comes last.
+ * None is marked if the best only resembles the text: "ripe" may or may not mean "unripe".
  * @param {string} title
  * @returns {Promise<string | undefined>} The name of a class, which may be new.
  */
@@ -60,16 +61,20 @@ export function chooseClass(title) {
       onkeydown,
       oninput(/** @type {FieldEvent} */ event) {
         text = event.target.value;
-        marked = text.trim() ? 0 : -1;
+        const wanted = text.normalize().trim();
+        const [best = wanted] = matchingClasses(wanted);
+        marked = wanted && best.toLowerCase().startsWith(wanted.toLowerCase()) ? 0 : -1;
       },
     });
-    const hint = !choices.length && note("Type a name for the first class.");
-    return [input, h("div", { class: "choices" }, choices.map(choice), hint)];
+    let hint = "";
+    if (!choices.length) hint = "Type a name for the first class.";
+    else if (typed && marked < 0) hint = "A class has a similar name. Choose with ↓ and Enter.";
+    return [input, h("div", { class: "choices" }, choices.map(choice), hint && note(hint))];
   });
 }
 
 /**
- * The name itself comes first, then those that start with it, then those that hold it.
+ * The name itself comes first, then those that start with it, then those that resemble it.
  * @param {string} typed
  */
 function matchingClasses(typed) {
@@ -81,8 +86,22 @@ function matchingClasses(typed) {
   };
   return state.classes
     .map((each) => each.name)
-    .filter((name) => name.toLowerCase().includes(wanted))
+    .filter((name) => name.toLowerCase().includes(wanted) || isTypo(wanted, name.toLowerCase()))
     .sort((a, b) => rank(a) - rank(b) || alphabetically(a, b));
+}
+
+/**
+ * One letter is wrong, missing or extra, or two are swapped. Short names and numbers are meant.
+ * @param {string} typed
+ * @param {string} name
+ */
+function isTypo(typed, name) {
+  let start = 0;
+  while (start < typed.length && typed[start] === name[start]) start += 1;
+  const [a, b] = [typed.slice(start), name.slice(start)];
+  if (name.length < 4 || /^\d/.test(a) || /^\d/.test(b)) return false;
+  const isSwap = a[0] === b[1] && a[1] === b[0] && a.slice(2) === b.slice(2);
+  return isSwap || a.slice(1) === b.slice(1) || a.slice(1) === b || a === b.slice(1);
 }
 
 /**

@@ -16,6 +16,7 @@ export function openDialog(title, content, kind = "") {
   return new Promise((resolve) => {
     /** @param {T} [answer] */
     function close(answer) {
+      if (!state.dialogs.includes(dialog)) return;
       state.dialogs = state.dialogs.filter((each) => each !== dialog);
       afterDrawing(() => opener?.focus({ preventScroll: true }));
       resolve(answer);
@@ -55,6 +56,7 @@ export function dialogView(dialog, messages) {
     key,
     class: kind,
     "aria-label": title,
+    oncancel: () => close(), // "close" comes a frame later, and the next key may come sooner
     onclose: () => close(),
     drawn(/** @type {HTMLDialogElement} */ element) {
       if (element.dataset.shown) return;

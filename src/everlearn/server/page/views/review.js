@@ -27,7 +27,7 @@ import {
 import { picture, selectable } from "../parts/pictures.js";
 import { findClass, isBusy, isWritable, state, taughtClasses } from "../state.js";
 import { enlargeKept, guessOf } from "./review/enlarged.js";
-import { classButtons, showShortcuts } from "./review/keys.js";
+import { classButtons, keysLegend, showShortcuts } from "./review/keys.js";
 import { inboxPanel, progressPanel } from "./review/panels.js";
 
 export function reviewView() {
@@ -69,7 +69,7 @@ export function reviewView() {
 /** What can be done with the selected images, whichever groups they are in. */
 export function selectionBar() {
   const ids = selectedIds();
-  if (!ids.length) return null;
+  if (!ids.length) return keysLegend();
   return h(
     "div",
     { class: "selection", role: "toolbar", "aria-label": "Selected images" },

@@ -3,6 +3,7 @@
 import {
   chooseLabel,
   dismiss,
+  holdStill,
   idsOf,
   labelImages,
   moveCursor,
@@ -15,10 +16,9 @@ import {
 import { h } from "../../lib/dom.js";
 import { button } from "../../parts/controls.js";
 import { openDialog } from "../../parts/dialogs.js";
-import { isWritable, state } from "../../state.js";
+import { isWritable, numberedClasses, placeOf, state } from "../../state.js";
 import { enlargeKept } from "./enlarged.js";
 
-const NUMBERED = 9;
 const SHORTCUTS = [
   ["← ↑ → ↓", "Go to another image. With Shift, select on the way."],
   ["Space", "Select the image"],
@@ -42,11 +42,30 @@ export function showShortcuts() {
 
 /** @param {(label: string) => unknown} onLabel */
 export function classButtons(onLabel) {
-  const buttons = state.classes.slice(0, NUMBERED).map(({ name }, index) => {
-    const text = [h("kbd", { class: "keyboard-only" }, String(index + 1)), h("bdi", {}, name)];
-    return button(text, () => onLabel(name), { key: name, "aria-label": `Label as ${name}` });
+  const buttons = numberedClasses().map(({ name }) => {
+    return button(withKey(name), () => onLabel(name), {
+      key: name,
+      "aria-label": `Label as ${name}`,
+    });
   });
   return h("div", { class: "classes" }, buttons);
+}
+
+/** What the numbers would do to the image that has the keyboard. */
+export function keysLegend() {
+  if (!isWritable() || !numberedClasses().length) return null;
+  const items = numberedClasses().map(({ name }) => h("li", { key: name }, withKey(name)));
+  return h("ul", { class: "selection keys keyboard-only", "aria-label": "Class keys" }, items);
+}
+
+/** @param {string} name */
+function withKey(name) {
+  return [h("kbd", { class: "keyboard-only" }, keyOf(name)), h("bdi", {}, name)];
+}
+
+/** @param {string} name */
+function keyOf(name) {
+  return String(placeOf(name) + 1);
 }
 
 /** @param {KeyboardEvent} event */
@@ -83,11 +102,12 @@ export function onReviewKey(event) {
 export function actOn(ids, event) {
   if (!ids.length || event.repeat || !isWritable()) return;
   const key = event.key.toLowerCase();
-  const numbered = /^[1-9]$/.test(key) && state.classes[Number(key) - 1];
+  const numbered = numberedClasses().find(({ name }) => keyOf(name) === key);
   if (numbered) labelImages(ids, numbered.name);
   else if (key === "l") chooseLabel(ids);
   else if (key === "d" || key === "delete") dismiss(ids);
   else return;
+  if (key !== "l") holdStill();
   event.preventDefault();
 }
 
@@ -97,6 +117,7 @@ export function actOn(ids, event) {
  */
 function step({ key, shiftKey }, focused) {
   const ids = idsOf(waitingImages());
+  holdStill();
   if (!focused) {
     moveCursor(ids.includes(state.review.cursor) ? state.review.cursor : ids[0]);
     return;

@@ -1,6 +1,6 @@
 // Above the groups: the inbox, and how the model has improved.
 
-import { estimate, nextRound, sortInbox } from "../../actions/review.js";
+import { estimate, nextRound, sortInbox, waitingImages } from "../../actions/review.js";
 import { h } from "../../lib/dom.js";
 import { counted, percent, sum } from "../../lib/format.js";
 import { accuracyText } from "../../parts/accuracy.js";
@@ -24,7 +24,7 @@ export function inboxPanel(inbox) {
   const cannotSort = disabled || !taughtClasses().length;
   return panel(
     `Inbox “${name}”`,
-    inbox.state === "ready" && note("Label these, and the next round follows."),
+    inbox.state === "ready" && !problem && note(advice(inbox)),
     inbox.state === "reading" && progressBar("Choosing the next images", progress),
     inbox.state === "sorting" && progressBar("Sorting", progress),
     problem && caution(problem),
@@ -41,16 +41,24 @@ export function inboxPanel(inbox) {
   );
 }
 
+/** @param {Inbox} inbox */
+function advice(inbox) {
+  if (inbox.used_up && !waitingImages().some(({ source }) => source === "inbox")) {
+    return "Every image is labelled or dismissed, or nearly the same as one that is labelled.";
+  }
+  return "Label these, and the next round follows. Stop when the answers are good enough.";
+}
+
 /** @param {NonNullable<Inbox["sorted"]>} sorted */
-function sortedView({ folder, classes, unknown }) {
+function sortedView({ folder, classes, unknown, left_out: leftOut, left_out_names: names }) {
+  const more = leftOut > names.length ? ` and ${leftOut - names.length} more` : "";
   const images = counted(sum(Object.values(classes)) + unknown, "image");
   const rest = unknown ? `, ${unknown.toLocaleString("en")} of them as unknown` : "";
-  return h(
-    "div",
-    {},
+  return [
     h("p", {}, `Sorted ${images} into `, h("code", {}, folder), `${rest}.`),
     classChips(classes, 8),
-  );
+    leftOut > 0 && caution(`${counted(leftOut, "file")} not copied: ${names.join(", ")}${more}.`),
+  ];
 }
 
 export function progressPanel() {
@@ -71,7 +79,7 @@ export function progressPanel() {
   return panel(
     "Estimated accuracy",
     row(figure, grow(estimates.length > 1 && trend())),
-    note(now, before, " ", found.value.upper_bound && "This is an upper bound."),
+    note(now, before),
   );
 }
 
