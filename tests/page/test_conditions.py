@@ -9,12 +9,14 @@ from browsing import (
     choose,
     go_to,
     look_again,
+    message,
     photos,
     press,
     record,
     says,
     settle,
     shown_classes,
+    turn_camera_on,
     upload,
 )
 from playwright.sync_api import expect
@@ -37,11 +39,11 @@ IS_UNCOVERED = """element => {
 
 def test_a_recording_outlasts_a_restart_of_the_server(shop, visit):
     page = visit()
-    press(page, "Turn the camera on")
+    turn_camera_on(page)
     shop.stop()
     record(page, "red")
     says(page, "not taught yet")
-    frames = page.locator(".fresh").count()
+    frames = int(message(page, "not taught yet").inner_text().split()[0])
     shop.start()
     look_again(page)
     says(page, "as “red”")
@@ -93,7 +95,7 @@ def test_a_phone_can_record_and_nothing_covers_the_focused_button(shop, visit, s
         shop.teach(colour, numbers=[0])
     page = visit(size=size)
     assert page.evaluate(CUT_OFF) == []
-    press(page, "Turn the camera on")
+    turn_camera_on(page)
     record(page, "red", frames=1)
     says(page, "as “red”")
     choose(page, card(page, "red"), "Add images", upload("bad.png", b"no image"))
@@ -127,6 +129,7 @@ def test_every_screen_fits_a_phone_and_shows_names_as_text_in_its_own_words(empt
             assert not re.search(r"--\w|/learn|audit|evaluate", page.inner_text("body"))
         for width, height in ((360, 640), SIDEWAYS):
             page.set_viewport_size({"width": width, "height": height})
+            page.wait_for_function("(width) => innerWidth === width", arg=width)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.evaluate(CUT_OFF) == []
 

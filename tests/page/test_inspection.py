@@ -23,6 +23,7 @@ def test_good_parts_are_taught_and_a_reject_is_shown_and_marked_good(server, vis
     choose(page, page, "Open an image", upload("bad.png", encoded(parts.defective("brick", 50))))
     expect(verdict).to_have_text("Fail")
     expect(page.locator("canvas.heat")).to_be_visible()
+    expect(page.get_by_alt_text("The image in question")).to_be_visible()  # it shapes the frame
     frame, spot = (page.locator(each).first.bounding_box() for each in (".frame", ".spot"))
     centre = (spot["x"] + spot["width"] / 2 - frame["x"]) / frame["width"]
     assert centre == pytest.approx(0.625, abs=0.125)
@@ -31,6 +32,7 @@ def test_good_parts_are_taught_and_a_reject_is_shown_and_marked_good(server, vis
 
     go_to(page, "Quality")
     expect(page.locator(".suspects > li").first).to_contain_text("bad.png")
+    settle(page)  # a lesson can be on show before the page has its answer
     page.keyboard.press("Control+z")
     settle(page)
     press(page, "5%")

@@ -10,6 +10,7 @@ from browsing import (
     go_to,
     message,
     name_class,
+    next_frame,
     photos,
     press,
     record,
@@ -19,6 +20,7 @@ from browsing import (
     settle,
     shown_classes,
     tile,
+    turn_camera_on,
     upload,
 )
 from playwright.sync_api import expect
@@ -28,10 +30,11 @@ from teaching import write_photos
 
 def test_a_newcomer_records_two_classes_and_corrects_a_live_answer(empty, visit):
     page = visit()
-    press(page, "Turn the camera on")
+    turn_camera_on(page)
     rename(page, "Class 1", "mug")
     record(page, "mug")
     says(page, "as “mug”")
+    next_frame(page)  # the same frame again would be moved, and not taught
     card(page, "Class 2").get_by_role("button", name="Hold to record").focus()
     page.keyboard.down("Space")
     expect(card(page, "Class 2").locator(".fresh").first).to_be_visible()
@@ -44,6 +47,7 @@ def test_a_newcomer_records_two_classes_and_corrects_a_live_answer(empty, visit)
     expect(page.locator("canvas.heat")).to_be_visible()
     expect(page.locator(".legend")).to_contain_text("Evidence for “")
     stream = page.locator("video").evaluate_handle("video => video.srcObject")
+    next_frame(page)
     press(page, "Freeze")
     expect(page.get_by_alt_text("The image in question")).to_be_visible()
     assert not stream.evaluate("stream => stream.active")
@@ -151,6 +155,7 @@ def test_a_class_s_images_are_enlarged_moved_and_removed(shop, visit):
     press(page, "Remove")
     expect(page.get_by_role("checkbox")).to_have_count(5)
     press(page, "Undo")
+    settle(page)  # the dialog moves when its "Working" goes
     tile(page, "red2.png").check()
     press(page, "Move to…")
     press(dialog(page), "green")
