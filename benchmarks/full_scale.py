@@ -96,7 +96,15 @@ TABLES = {
         ),
     ],
     "Soutif-Cormerais et al.: CIFAR-100, 20 tasks, class-incremental": [
-        survey("er", 28.2, "A plain reservoir"),
+        survey("er", 28.2, "Yes"),
+        Row(
+            "`er` with one reservoir for all classes",
+            None,
+            "Not the survey's memory",
+            "full-scale/class-incremental-er-unbalanced",
+            "class-incremental-cifar100",
+            method("er") | {"method.balanced": False},
+        ),
         survey("er-ace", None, ""),
         survey("derpp", None, ""),
         survey("scr", None, ""),

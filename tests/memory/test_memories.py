@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from everlearn.core.batch import Batch
 from everlearn.core.layout import Layout
+from everlearn.memory.balanced import BalancedReservoir
 from everlearn.memory.reservoir import Reservoir
 from everlearn.memory.ring import Ring
 
@@ -89,3 +90,18 @@ def test_later_epochs_store_nothing(kind):
     for epoch in range(3):
         memory.add(numbered([1, 2], task=0, epoch=epoch))
     assert len(memory) == 2
+
+
+def test_a_balanced_reservoir_samples_each_class_uniformly():
+    """Class 0 arrives as 36 images and class 1 as 8, and each keeps 4."""
+    stream = [*range(0, 252, 7), *range(1, 57, 7)]
+    early = []
+    for seed in range(200):
+        memory = grown(BalancedReservoir(8, 2, seed), 7)
+        for start in range(0, len(stream), 4):
+            memory.add(numbered(stream[start : start + 4]))
+        kept = memory.sample(100)
+        assert kept.labels.bincount().tolist() == [4, 4]
+        early += [(number % 7, number < (126, 29)[number % 7]) for number in ids(kept)]
+    for label in (0, 1):
+        assert early.count((label, True)) / 800 == pytest.approx(0.5, abs=0.06)

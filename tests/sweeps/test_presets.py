@@ -176,3 +176,4 @@ def test_the_class_incremental_preset_has_the_surveys_protocol():
     er = runs["er"].spec
     assert (er.scenario.tasks, er.model.width, er.model.stem) == (20, 20, "3x3")
     assert (er.method.lr, er.method.updates, er.method.one_batch) == (0.06, 3, True)
+    assert er.method.balanced

@@ -72,7 +72,7 @@ _ADDED_TO_METHODS: dict[int, dict[str, dict[str, Any]]] = {
     },
     3: {
         "dualprompt": {"key_start": "wide"},
-        "er": {"one_batch": False},
+        "er": {"one_batch": False, "balanced": False},
         "joint": {"epochs": 1, "augment": False},
         "l2p": {"key_start": "wide", "prompt_start": "wide", "head_lr": None},
     },

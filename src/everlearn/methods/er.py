@@ -7,6 +7,7 @@ from torch import Tensor
 from everlearn.core.batch import Batch
 from everlearn.learner.base import Losses
 from everlearn.learner.sgd import MemorySize, ReplayLearner
+from everlearn.memory.balanced import BalancedReservoir
 from everlearn.memory.slots import Slots
 from everlearn.methods.registry import register
 
@@ -52,6 +53,13 @@ class Er(ReservoirReplay):
     class Config(ReservoirReplay.Config):
         one_batch: bool = False
         """Join stream and replayed images: all augmented, with one mean and one set of norms."""
+        balanced: bool = False
+        """Share the memory equally among the classes, with a reservoir for each."""
+
+    def build_memory(self) -> Slots:
+        if not self.config.balanced:
+            return super().build_memory()
+        return BalancedReservoir(self.config.memory_size, self.setup.image_size, self.setup.seed)
 
     def rehearse(self, batch: Batch) -> Losses:
         if not self.config.one_batch:

@@ -52,7 +52,8 @@ def _from_instaparam(run: Mapping[str, Any]) -> Iterator[str]:
 
 def _from_survey(run: Mapping[str, Any]) -> Iterator[str]:
     method = run["method.name"]
-    yield "The memory is one reservoir, where the survey's is balanced by class."
+    if not run.get("method.balanced"):
+        yield "The memory is one reservoir, where the survey's is balanced by class."
     if method == "er-ace":
         yield "The head scores by cosine, and the two losses weigh equally."
     if method == "derpp":
