@@ -36,6 +36,14 @@ def defective(product, number, size=(64, 64)):
     return part(product, number, tuple(255 - value for value in PRODUCTS[product]), size)
 
 
+def pin(number, angle, size=224):
+    """A long part with a head on a white table. At 0 degrees, the head is on the left."""
+    image = Image.new("RGB", (224, 224), "white")
+    image.paste(part("slate", number, size=(160, 20)), (32, 102))
+    image.paste(part("brick", number, size=(20, 48)), (32, 88))
+    return image.rotate(angle, Image.Resampling.BILINEAR, fillcolor="white").resize((size, size))
+
+
 def good(*products, numbers=range(12)):
     return [(part(product, number), product) for product in products for number in numbers]
 

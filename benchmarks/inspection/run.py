@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import json
 import logging
+import pickle
 import random
 import statistics
 import subprocess
@@ -132,9 +133,9 @@ def remember(kind, folder):
     def remembering(self, pixels):
         digest = hashlib.sha256(f"{getattr(self, 'encoding', '')}{pixels.shape}".encode())
         digest.update(pixels.tobytes())
-        if not (path := folder / f"{digest.hexdigest()}.npy").exists():
-            np.save(path, encode(self, pixels))
-        return np.load(path)
+        if not (path := folder / f"{digest.hexdigest()}.pickle").exists():
+            path.write_bytes(pickle.dumps(encode(self, pixels)))
+        return pickle.loads(path.read_bytes())
 
     kind.__call__ = remembering
 

@@ -32,7 +32,7 @@ class Embedder:
     def __init__(self, encoding: Encoding, weights_file: str | None, device: str) -> None:
         self.encoding, self._weights_file, self._device = encoding, weights_file, device
         self._encoder: Encoder | None = None
-        self._patch_encoder: PatchEncoder | None = None
+        self._patch_encoders: dict[int, PatchEncoder] = {}
         self._loading = threading.Lock()
 
     @classmethod
@@ -48,12 +48,12 @@ class Embedder:
                 self._encoder = load_encoder(self.encoding, self._weights_file, self._device)
             return self._encoder
 
-    @property
-    def patch_encoder(self) -> PatchEncoder:
+    def patch_encoder(self, size: int) -> PatchEncoder:
         with self._loading:
-            if self._patch_encoder is None:
-                self._patch_encoder = load_patch_encoder(self.encoding, self._weights_file)
-            return self._patch_encoder
+            if size not in self._patch_encoders:
+                loaded = load_patch_encoder(self.encoding, self._weights_file, size)
+                self._patch_encoders[size] = loaded
+            return self._patch_encoders[size]
 
     @property
     def dtype(self) -> type[np.floating]:

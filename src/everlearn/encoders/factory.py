@@ -78,7 +78,7 @@ def load_encoder(
     return _torch_adapter(name, found).load_encoder(encoding, weights_file, device)
 
 
-def load_patch_encoder(encoding: Encoding, weights_file: str | None = None) -> PatchEncoder:
+def load_patch_encoder(encoding: Encoding, weights_file: str | None, size: int) -> PatchEncoder:
     """The same network, for inspection. It runs on the CPU."""
     name, network = encoding.name, None
     if name in DINOV2:
@@ -90,7 +90,7 @@ def load_patch_encoder(encoding: Encoding, weights_file: str | None = None) -> P
             f"Inspection needs one of the encoders {', '.join(DINOV2)}, with its weights in the "
             "form of the publisher's model.safetensors."
         )
-    return PatchEncoder(network, encoding.sha256)
+    return PatchEncoder(network, encoding.sha256, size)
 
 
 def check_device(device: str) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from everlearn.encoders import views
 from everlearn.encoders.cache import cached_graph
+from everlearn.encoders.close_up import ZOOM, lay_out
 from everlearn.encoders.dinov2 import PATCH, Dinov2
 from everlearn.encoders.encoding import INT8_RECIPE
 from everlearn.encoders.session import Session
@@ -23,6 +23,18 @@ if TYPE_CHECKING:
 LEAST_PIXELS = 8
 """Of the image along a patch's side. Enlarging a small image further would only take time."""
 LEAST_SIDE, MOST_STRETCH = 4, 4
+CELL = ZOOM * PATCH
+
+
+class Patches(NamedTuple):
+    vectors: np.ndarray
+    """float32 (patches, width)"""
+    covers: np.ndarray
+    """bool (rows, columns, patches): where in the image each one lies."""
+
+    def on_map(self, scores: np.ndarray) -> np.ndarray:
+        """(rows, columns): the highest score of the patches at each place."""
+        return (self.covers * scores).max(2)
 
 
 def grid_for(width: int, height: int, size: int) -> tuple[int, int]:
@@ -33,9 +45,9 @@ def grid_for(width: int, height: int, size: int) -> tuple[int, int]:
 
 
 def in_patches(image: Image.Image, size: int) -> np.ndarray:
-    """uint8 (3, height, width), resized to whole patches."""
+    """uint8 (3, height, width), resized to whole cells of the grid."""
     rows, columns = grid_for(*image.size, size)
-    resized = image.resize((PATCH * columns, PATCH * rows), Image.Resampling.BICUBIC)
+    resized = image.resize((CELL * columns, CELL * rows), Image.Resampling.BICUBIC)
     return np.asarray(resized).transpose(2, 0, 1)
 
 
@@ -45,31 +57,47 @@ class PatchEncoder:
     It always runs in int8, which found as many defects as float32 in three quarters of the time.
     """
 
-    def __init__(self, network: Dinov2, sha256: str) -> None:
+    def __init__(self, network: Dinov2, sha256: str, size: int) -> None:
         self.network, self._sha256 = network, sha256
+        self._longest = MOST_STRETCH * max(LEAST_SIDE, size // PATCH)
         self.depths = [round(share * network.blocks) for share in (8 / 12, 11 / 12)]
         self.width = len(self.depths) * network.channels
         self._lock = threading.Lock()
         self._built: Session | None = None
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """From what `in_patches` gives, to float32 (rows, columns, width)."""
-        grid = [side // PATCH for side in pixels.shape[1:]]
-        resamplings = map(self.network.resampling, grid)
-        (patches,) = self._session().run(pixels[None].astype(np.float32), *resamplings)
-        return patches.reshape(*grid, -1)
+    def __call__(self, pixels: np.ndarray) -> Patches:
+        """Of what `in_patches` gives."""
+        return Patches(*self._session().run(pixels[None].astype(np.float32)))
 
-    def add_to_graph(self, pixels: Value, resamplings: Sequence[Value]) -> Value:
-        """(patches, width) of a batch of one image."""
-        positions = self.network.positions(*resamplings)
-        _, maps = self.network.run(pixels, positions, self.depths, class_token=False, in_int8=True)
+    def add_to_graph(self, image: Value) -> tuple[Value, Value]:
+        """The two parts of `Patches`, for a batch of one image."""
+        graph, layout = image.graph, lay_out(image, self._longest)
+        inner, outer = self._positions(layout.grid, layout.coarse)
+        positions = graph.concat([inner, graph.node("Compress", outer, layout.around, axis=0)], 0)
+        _, maps = self.network.run(
+            layout.pixels, positions, self.depths, class_token=False, in_int8=True
+        )
         tokens = [maps[depth].reshape(-1, self.network.channels) for depth in self.depths]
-        return views.joined(tokens).unit()
+        return views.joined(tokens).unit(), layout.covers
+
+    def _positions(self, *grids: Value) -> list[Value]:
+        """Each side's resampling is cut from those of all lengths, one below the other."""
+        graph, lengths = grids[0].graph, np.arange(self._longest + 1)
+        table = graph.constant(np.concatenate([self.network.resampling(n) for n in lengths[1:]]))
+
+        def resampling(count: Value) -> Value:
+            start = graph.node("Gather", lengths.cumsum() - lengths, count)
+            return graph.node("Slice", table, start, graph.node("Add", start, count), [0])
+
+        return [
+            self.network.positions(resampling(grid.slice(1, 2, 0)), resampling(grid.slice(0, 1, 0)))
+            for grid in grids
+        ]
 
     def _session(self) -> Session:
         with self._lock:
             if self._built is None:
-                identity = ["patches", self._sha256, INT8_RECIPE]
+                identity = ["patches", self._sha256, INT8_RECIPE, self._longest]
                 self._built = Session(cached_graph(identity, self._graph))
             return self._built
 
@@ -77,7 +105,7 @@ class PatchEncoder:
         from everlearn.encoders.graph import Graph
 
         graph = Graph("patches")
-        pixels = graph.input("pixels", [1, 3, "height", "width"])
-        resamplings = [graph.input(side, [side, "learned"]) for side in ("rows", "columns")]
-        graph.output("patches", self.add_to_graph(pixels, resamplings), ["patches", self.width])
+        vectors, covers = self.add_to_graph(graph.input("pixels", [1, 3, "height", "width"]))
+        graph.output("vectors", vectors, ["patches", self.width])
+        graph.output("covers", covers, ["rows", "columns", "patches"], bool)
         return graph.model()

@@ -73,10 +73,8 @@ class PatchMemory:
     kept: Sequence[np.ndarray]
 
     def scores(self, key: np.ndarray, patches: np.ndarray) -> np.ndarray:
-        """A score for each of an image's patches, which are (rows, columns, width)."""
-        memory = self._patches(self._preferred(key)[:COMPARED])
-        scores = patch_scores(patches.reshape(-1, patches.shape[-1]), memory)
-        return scores.reshape(patches.shape[:-1])
+        """A score for each of an image's (patches, width)."""
+        return patch_scores(patches, self._patches(self._preferred(key)[:COMPARED]))
 
     @cached_property
     def bonus(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from parts import PRODUCTS, defective, good, inspector, part
+from parts import PRODUCTS, defective, good, inspector, part, pin
 
 from everlearn import Classifier, ExportedClassifier, InputError
 from everlearn.classifier.export import inspection
@@ -78,7 +78,7 @@ def test_the_export_agrees(weights, tmp_path, more):
     classifier.export(file)
     onnx.checker.check_model(file, full_check=True)
     sizes = [(64, 64), (200, 48), (36, 90), (8, 400), (700, 500)]
-    images = PROBES + [defective("moss", 5, size) for size in sizes]
+    images = PROBES + [defective("moss", 5, size) for size in sizes] + [pin(0, 130)]
     wanted = classifier.predict(images)
     assert {each.defective for each in wanted} == {True, False}
     for found, own in zip(ExportedClassifier(file).predict(images), wanted, strict=True):

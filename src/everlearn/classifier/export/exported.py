@@ -69,8 +69,8 @@ class ExportedClassifier(Predicts):
 def look_with(session: Session, square: np.ndarray, detail: np.ndarray) -> Look:
     """`session` is an inspecting model's graph for framed images."""
     inputs = (each[None].astype(np.float32) for each in (square, detail))
-    probabilities, familiarity, _, (anomalies,) = session.run(*inputs)
-    return Look((probabilities, familiarity), anomalies)
+    probabilities, familiarity, (anomaly,), (anomalies,) = session.run(*inputs)
+    return Look((probabilities, familiarity), float(anomaly), anomalies)
 
 
 def _detail(facts: dict[str, Any]) -> int | None:

@@ -8,7 +8,7 @@ import onnx
 from everlearn.classifier.reading import Box, Framing
 from everlearn.encoders.dinov2 import PATCH
 from everlearn.encoders.graph import Graph, Value
-from everlearn.encoders.patches import LEAST_PIXELS, LEAST_SIDE, MOST_STRETCH
+from everlearn.encoders.patches import CELL, LEAST_PIXELS, LEAST_SIDE, MOST_STRETCH
 
 IMAGES, PIXELS, DETAIL = "images", "pixels", "detail"
 
@@ -71,7 +71,7 @@ def _whole_patches(pixels: Value, size: int) -> list[Value]:
     stretch = (width / height).sqrt()
     stretch = graph.node("Clip", stretch, *np.array([1 / MOST_STRETCH, MOST_STRETCH]))
     counts = (graph.node("Round", each).cast(np.int64) for each in (side / stretch, side * stretch))
-    return [graph.node("Mul", count, PATCH) for count in counts]
+    return [graph.node("Mul", count, CELL) for count in counts]
 
 
 def _cropped(images: Value, crop: Box) -> Value:

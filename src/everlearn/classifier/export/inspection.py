@@ -9,9 +9,7 @@ from onnx import ModelProto
 
 from everlearn.classifier.export.exported import ANOMALY_OUTPUTS
 from everlearn.classifier.export.framing import DETAIL
-from everlearn.encoders.dinov2 import PATCH, Dinov2
 from everlearn.encoders.graph import Graph, Value
-from everlearn.encoders.patches import LEAST_SIDE, MOST_STRETCH
 from everlearn.heads.patches import COMPARED, NEIGHBOURS, RIDGE, WORST, key_step
 
 if TYPE_CHECKING:
@@ -20,11 +18,8 @@ if TYPE_CHECKING:
 
 def inspection_graph(classifier: ModelProto, model: InspectingModel) -> ModelProto:
     """The classifier's graph, with the input "detail" and the anomaly's two outputs added."""
-    graph, encoder = Graph("inspection"), model.embedder.patch_encoder
-    detail = graph.input(DETAIL, [1, 3, "height", "width"])
-    grid = graph.node("Div", graph.node("Shape", detail, start=2), PATCH)
-    side = max(LEAST_SIDE, (model.spec.classifier.inspect_size or 0) // PATCH)
-    patches = encoder.add_to_graph(detail, _resamplings(encoder.network, grid, side * MOST_STRETCH))
+    graph, encoder = Graph("inspection"), model.patch_encoder
+    patches, covers = encoder.add_to_graph(graph.input(DETAIL, [1, 3, "height", "width"]))
 
     best = graph.node("ArgMax", Value(graph, "probabilities"), axis=1, keepdims=0)
     memory = _memory(model, Value(graph, "embeddings"), best).reshape(-1, encoder.width).unit()
@@ -33,25 +28,13 @@ def inspection_graph(classifier: ModelProto, model: InspectingModel) -> ModelPro
     worst, _ = graph.node_with_outputs(2, "TopK", anomalies, [WORST])
     anomaly, anomaly_map = ANOMALY_OUTPUTS
     graph.output(anomaly, worst.mean(0, keepdims=True), [1])
-    shape = graph.concat([[1], grid], axis=0)
-    graph.output(anomaly_map, graph.node("Reshape", anomalies, shape), [1, "rows", "columns"])
+    on_map = (covers.cast(np.float32) * anomalies).max(2)
+    graph.output(anomaly_map, graph.node("Unsqueeze", on_map, [0]), [1, "rows", "columns"])
 
     added = graph.model().graph
     for part in ("node", "initializer", "input", "output"):
         getattr(classifier.graph, part).extend(getattr(added, part))
     return classifier
-
-
-def _resamplings(network: Dinov2, grid: Value, longest: int) -> list[Value]:
-    """Each side's matrix, cut from those of all lengths, one below the other."""
-    graph, lengths = grid.graph, np.arange(longest + 1)
-    table = graph.constant(np.concatenate([network.resampling(each) for each in lengths[1:]]))
-    starts = graph.node("Gather", lengths.cumsum() - lengths, grid)
-    ends = graph.node("Add", starts, grid)
-    return [
-        graph.node("Slice", table, starts.slice(at, at + 1, 0), ends.slice(at, at + 1, 0), [0])
-        for at in (0, 1)
-    ]
 
 
 def _memory(model: InspectingModel, embeddings: Value, best: Value) -> Value:

@@ -22,7 +22,6 @@ from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.files import replacing
 from everlearn.encoders.patches import in_patches
 from everlearn.encoders.session import Session
-from everlearn.heads.patches import image_score
 
 TOLERANCE = 1e-4
 
@@ -97,8 +96,8 @@ def _check(session: Session, predictor: Predictor) -> None:
     if isinstance(predictor, Inspector):
         inputs = pixels[0], in_patches(Image.fromarray(images[0, : size // 2]), size)
         ours, theirs = look_with(session, *inputs), predictor.look(*inputs)
-        found = [*ours.scores, image_score(ours.anomalies)]
-        wanted = [*theirs.scores, image_score(theirs.anomalies)]
+        found = [*ours.scores, ours.anomaly]
+        wanted = [*theirs.scores, theirs.anomaly]
     else:
         found, wanted = [*session.run(images)], [*predictor.score(pixels)]
     for name, exported, own in zip(session.outputs, found, wanted, strict=False):

@@ -15,7 +15,6 @@ from everlearn.core.errors import InputError
 from everlearn.data.items import Item
 from everlearn.encoders.factory import DINOV2_SIZE
 from everlearn.heads.good_scores import FALSE_REJECTS, GoodScores
-from everlearn.heads.patches import image_score
 from everlearn.store import erasing
 from everlearn.store.contents import ALL_CLASSES, FALSE_REJECTS_KEY, read_images
 
@@ -86,7 +85,7 @@ def _scores(
     def score(square: np.ndarray, detail: np.ndarray) -> tuple[str, float]:
         look = model.look(square, detail, name)
         product = name or list(model.classes)[look.scores[0].argmax()]
-        return product, image_score(look.anomalies) * model.limit(product)
+        return product, look.anomaly * model.limit(product)
 
     found = defaultdict(list)
     for _, (product, value) in each_framed(

@@ -14,7 +14,6 @@ from everlearn.core.cores import available_cores
 from everlearn.data.items import Item
 from everlearn.encoders.patches import in_patches
 from everlearn.encoders.session import on_all_cores
-from everlearn.heads.patches import image_score
 
 T = TypeVar("T")
 
@@ -26,8 +25,10 @@ class Look(NamedTuple):
 
     scores: Scores
     """For a batch of that one image."""
+    anomaly: float
+    """Against the best class. 1 is its threshold."""
     anomalies: np.ndarray
-    """(rows, columns) of patches, against the best class. 1 is its threshold."""
+    """A map of (rows, columns)."""
     embedding: np.ndarray | None = None
 
 
@@ -65,14 +66,13 @@ class Inspector(Predictor):
         self, path: str, look: Look, top: int = 1, unknown_threshold: float | None = None
     ) -> Inspection:
         (answer,) = self.answers([path], look.scores, top, unknown_threshold)
-        anomaly = image_score(look.anomalies)
-        defective = anomaly > 1
+        defective = look.anomaly > 1
         is_sure = answer.confidence >= self.confidence_threshold
         if not defective and is_sure and unknown_threshold is None:
             # Every patch of it is like that product's, so it is no stranger.
             answer = replace(answer, label=answer.top[0].label)
         spots = find_spots(look.anomalies) if defective else []
-        return Inspection(**vars(answer), anomaly=anomaly, defective=defective, spots=spots)
+        return Inspection(**vars(answer), anomaly=look.anomaly, defective=defective, spots=spots)
 
 
 def framed(framing: Framing, item: Item) -> tuple[np.ndarray, np.ndarray]:

@@ -17,8 +17,9 @@ from everlearn.classifier.spec import ModelSpec
 from everlearn.data.items import Item
 from everlearn.encoders.encoding import Encoding
 from everlearn.encoders.factory import load_patch_encoder
+from everlearn.encoders.patches import PatchEncoder
 from everlearn.heads.good_scores import ENOUGH_IMAGES, FALSE_REJECTS, GoodScores
-from everlearn.heads.patches import KEPT, PatchMemory, keep, key_of
+from everlearn.heads.patches import KEPT, PatchMemory, image_score, keep, key_of
 from everlearn.store import schema
 from everlearn.store.contents import ALL_CLASSES, Contents
 from everlearn.store.features import read_features
@@ -47,14 +48,12 @@ class InspectingModel(ClosedFormModel):
     @classmethod
     def create(cls, db: Connection, spec: ModelSpec, device: str) -> None:
         options = spec.classifier
-        sizes = {
-            "data.size": spec.data.size or spec.method.input_size or _SQUARE,
-            "classifier.inspect_size": options.inspect_size
-            or (_FAST_DETAIL if options.fast else _DETAIL),
-        }
+        detail = options.inspect_size or (_FAST_DETAIL if options.fast else _DETAIL)
+        square = spec.data.size or spec.method.input_size or _SQUARE
+        sizes = {"data.size": square, "classifier.inspect_size": detail}
         super().create(db, spec.changed(sizes), device)
-        # This refuses an encoder that has no patches.
-        load_patch_encoder(Encoding(**schema.fact(db, "encoding")), spec.model.encoder_weights)
+        encoding = Encoding(**schema.fact(db, "encoding"))
+        load_patch_encoder(encoding, spec.model.encoder_weights, detail)  # or refuse the encoder
 
     @classmethod
     def open(
@@ -98,6 +97,11 @@ class InspectingModel(ClosedFormModel):
         }
 
     @property
+    def patch_encoder(self) -> PatchEncoder:
+        assert self.spec.framing.detail is not None
+        return self.embedder.patch_encoder(self.spec.framing.detail)
+
+    @property
     def predictor(self) -> Inspector:
         return Inspector(**vars(super().predictor), look=self.look)
 
@@ -105,9 +109,10 @@ class InspectingModel(ClosedFormModel):
         """Compare an image with the good images of the class `name`, or else of its best class."""
         scores, embeddings = self.score_and_embed(square[None])
         name = name or list(self.classes)[scores[0].argmax()]
-        patches = self.embedder.patch_encoder(detail)
-        found = self.products[name].memory.scores(key_of(embeddings[0]), patches)
-        return Look(scores, found / self.limit(name), embeddings[0])
+        patches = self.patch_encoder(detail)
+        found = self.products[name].memory.scores(key_of(embeddings[0]), patches.vectors)
+        found /= self.limit(name)
+        return Look(scores, image_score(found), patches.on_map(found), embeddings[0])
 
     def false_rejects(self, name: str) -> float:
         """The share of this class's good parts that may be rejected."""
@@ -136,8 +141,7 @@ class InspectingModel(ClosedFormModel):
         return inspection_graph(super().graph(), self)
 
     def _kept(self, _: np.ndarray, detail: np.ndarray) -> bytes:
-        patches = self.embedder.patch_encoder(detail)
-        return keep(patches.reshape(-1, patches.shape[-1])).tobytes()
+        return keep(self.patch_encoder(detail).vectors).tobytes()
 
     def _product(
         self, db: Connection, name: str, known: list[Product], fitted: Mapping[str, Any]

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from parts import part, pin
+from PIL import Image, ImageDraw
+
+from everlearn.encoders.close_up import lay_out
+from everlearn.encoders.graph import Graph
+from everlearn.encoders.patches import Patches, in_patches
+from everlearn.encoders.session import Session
+
+
+@pytest.fixture(scope="module")
+def laid_out():
+    """Gives the main grid as one picture, the other patches, and the cells that each marks."""
+    graph = Graph("test")
+    layout = lay_out(graph.input("image", [1, 3, "height", "width"]), 64)
+    graph.output("pixels", layout.pixels, [1, 3, "length", 14])
+    graph.output("grid", layout.grid, [2], np.int64)
+    graph.output("covers", layout.covers, ["rows", "columns", "patches"], bool)
+    session = Session(graph.model().SerializeToString())
+
+    def run(image):
+        pixels, (columns, rows), covers = session.run(in_patches(image, 224)[None].astype("f"))
+        main, others = np.split(pixels.reshape(3, -1, 14, 14), [rows * columns], axis=1)
+        picture = main.reshape(3, rows, columns, 14, 14).transpose(1, 3, 2, 4, 0)
+        return picture.reshape(14 * rows, 14 * columns, 3), others, covers
+
+    return run
+
+
+def disc():
+    image = Image.new("RGB", (224, 224), "white")
+    ImageDraw.Draw(image).ellipse([70, 70, 150, 150], "black")
+    return image
+
+
+def hair():
+    image = Image.new("RGB", (224, 224), "white")
+    image.paste("black", (80, 100, 140, 102))
+    return image
+
+
+@pytest.mark.parametrize(
+    "image",
+    [part("moss", 0, size=(200, 90)), Image.new("RGB", (64, 64), "grey"), disc(), hair()],
+    ids=["texture", "blank", "round", "tiny"],
+)
+def test_other_images_are_tiled(laid_out, image):
+    picture, others, covers = laid_out(image)
+    detail = in_patches(image, 224).transpose(1, 2, 0)
+    halved = detail.reshape(len(picture), 2, -1, 2, 3).mean((1, 3))
+    assert np.abs(picture - halved).max() < 0.05
+    assert others.size == 0
+    assert np.array_equal(covers.reshape(-1, covers.shape[2]), np.eye(covers.shape[2]))
+
+
+@pytest.mark.parametrize("angle", range(0, 360, 40))
+def test_a_long_part_is_turned_upright_and_enlarged(laid_out, angle):
+    picture, _, _ = laid_out(pin(0, angle))
+    head = np.argwhere(picture[..., 0] - picture[..., 2] > 40)
+    shank = np.argwhere(picture[..., 2] - picture[..., 0] > 40)
+    # The box is (160 + 22) x (48 + 22) of 224 x 224 pixels, so the zoom is nearly 2.
+    assert np.ptp(head, axis=0) == pytest.approx([96, 40], abs=8)
+    assert np.ptp(shank, axis=0) == pytest.approx([40, 280], abs=12)
+    assert head[:, 1].max() <= shank[:, 1].min() + 2
+
+
+@pytest.mark.parametrize("angle", [0, 90, 180])
+def test_a_part_that_is_alike_at_both_ends_does_not_flip(laid_out, angle):
+    sides = set()
+    for number in range(6):
+        image = Image.new("RGB", (224, 224), "white")
+        image.paste(part("slate", number, size=(160, 32)), (32, 96))
+        image.paste("red", (40, 108, 48, 116))
+        picture, _, _ = laid_out(image.rotate(angle + number - 3, fillcolor="white"))
+        mark = np.argwhere(picture[..., 0] - picture[..., 2] > 150)
+        sides.add(bool(mark[:, 1].mean() < picture.shape[1] / 2))
+    assert len(sides) == 1
+
+
+@pytest.mark.parametrize("angle", [0, 35, 200])
+def test_a_mark_anywhere_is_read_and_mapped_to_its_place(laid_out, angle):
+    """It is too faint to count as the part, like a stain on a plain casing with a long label."""
+    for row, column in np.random.default_rng(angle).integers(0, 16, (25, 2)):
+        pixels = np.array(pin(0, angle), int)
+        clean, clean_others, _ = laid_out(Image.fromarray(pixels.astype(np.uint8)))
+        pixels[14 * row + 4 : 14 * row + 10, 14 * column + 4 : 14 * column + 10, 1] -= 20
+        picture, others, covers = laid_out(Image.fromarray(pixels.clip(0).astype(np.uint8)))
+        main = (clean - picture)[..., 1].reshape(len(picture) // 14, 14, -1, 14).sum((1, 3))
+        scores = np.concatenate([main.ravel(), (clean_others - others)[1].sum((1, 2))])
+        assert scores.max() > 100
+        anomalies = Patches(np.empty(0), covers).on_map(scores)
+        assert anomalies[row, column] == scores.max()
+        assert np.abs(np.argwhere(anomalies == scores.max()) - (row, column)).max() <= 1
