@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 ZOOM = 2
 """The most that a part is enlarged. The image has so many times a patch's pixels along a cell."""
-CONTRAST, PLAIN = 50, 12
+PART_CONTRAST, BORDER_CONTRAST = 50, 12
 """From the border's mean colour, of 255: a part differs by more, the border on average by less."""
 LEAST_LENGTH = 2
 """Of a long part, in its widths. A rounder one has no axis that can be told reliably."""
@@ -28,7 +28,8 @@ LEAST_AREA, MOST_AREA = 0.01, 0.5
 """As shares of the image: of the part, and of the box around it."""
 
 _MARGIN = 0.8
-_DOTS = 4
+"""Cells between the part and each side of its box."""
+_SAMPLES = 4
 """Along a cell, when looking for the part."""
 _FARTHEST = 5
 """Standard deviations from the part's middle. What lies farther is dust."""
@@ -77,25 +78,31 @@ def lay_out(image: Value, longest: int) -> Layout:
 
     surroundings = _patches(_shrunk(image, 2), whole, whole, coarse)
     pixels = [_patches(image, whole, box, grid), node("Compress", surroundings, around, axis=2)]
+    strip = image.graph.concat(pixels, axis=2).reshape(1, 3, -1, PATCH)
     middles = image.graph.concat([inner, node("Compress", outer, around, axis=0)], axis=0)
-    middles = node("Max", node("Min", middles, size / 2), size / -2)
+    return Layout(strip, grid, coarse, around, _covers(middles, whole, cells))
+
+
+def _covers(middles: Value, whole: Box, cells: Value) -> Value:
+    """The cells near each patch's middle. A patch outside the image marks the image's edge."""
+    node = middles.graph.node
+    middles = node("Max", node("Min", middles, whole.sides / 2), whole.sides / -2)
     distances = node("Abs", _middles(whole, cells).reshape(-1, 2, 1) - middles.transpose(1, 0))
     covers = node("Less", node("Max", distances.slice(0, 1, 1), distances.slice(1, 2, 1)), _REACH)
-    shape = image.graph.concat([node("Gather", cells, [1, 0]), [-1]], axis=0)
-    strip = image.graph.concat(pixels, axis=2).reshape(1, 3, -1, PATCH)
-    return Layout(strip, grid, coarse, around, node("Reshape", covers, shape))
+    shape = middles.graph.concat([node("Gather", cells, [1, 0]), [-1]], axis=0)
+    return node("Reshape", covers, shape)
 
 
 def _find_part(image: Value, cells: Value, whole: Box) -> tuple[Box, Value]:
     """The box along what differs from the border, and whether that is one long part."""
     node = image.graph.node
-    small = _shrunk(image, ZOOM * PATCH // _DOTS)
-    points = _middles(whole, node("Mul", cells, _DOTS))
+    small = _shrunk(image, ZOOM * PATCH // _SAMPLES)
+    points = _middles(whole, node("Mul", cells, _SAMPLES))
     edges = [small.slice(*ends, axis) for axis in (2, 3) for ends in ((0, 1), (-1, None))]
     border = image.graph.concat([edge.reshape(3, -1) for edge in edges], axis=1)
     background = border.mean(1, keepdims=True)
     contrast = node("Abs", small.reshape(3, -1) - background).max(0).reshape(-1, 1)
-    mask = node("Greater", contrast, float(CONTRAST)).cast(np.float32)
+    mask = node("Greater", contrast, float(PART_CONTRAST)).cast(np.float32)
     weights = mask / (mask.sum(0) + 1e-6)
 
     middle = (weights * points).sum(0, keepdims=True)
@@ -105,15 +112,18 @@ def _find_part(image: Value, cells: Value, whole: Box) -> tuple[Box, Value]:
     spread = (weights * turned * turned).sum(0).sqrt()
     is_near = node("Less", (node("Abs", turned) - _FARTHEST * spread).max(1, keepdims=True), 0.0)
     turned *= mask * is_near.cast(np.float32)
-    high, low = turned.max(0), (turned * -1).max(0) * -1
+    high, low = turned.max(0), node("ReduceMin", turned, [0], keepdims=0)
     box = Box(middle + ((high + low) / 2).reshape(1, 2) @ axes, axes, high - low + 2 * _MARGIN)
-    slack = [
-        PLAIN - node("Abs", border - background).max(0).mean(0, keepdims=True),
-        spread.slice(0, 1, 0) - LEAST_LENGTH * spread.slice(1, 2, 0),
+
+    border_contrast = node("Abs", border - background).max(0).mean(0, keepdims=True)
+    length, width = spread.slice(0, 1, axis=0), spread.slice(1, 2, axis=0)
+    must_be_positive = [
+        BORDER_CONTRAST - border_contrast,
+        length - LEAST_LENGTH * width,
         mask.mean(0) - LEAST_AREA,
         MOST_AREA - _area(box) / _area(whole),
     ]
-    return box, node("Greater", node("Min", *slack), 0.0)
+    return box, node("Greater", node("Min", *must_be_positive), 0.0)
 
 
 def _principal_axes(offsets: Value, weights: Value) -> Value:

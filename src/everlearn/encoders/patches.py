@@ -24,6 +24,7 @@ LEAST_PIXELS = 8
 """Of the image along a patch's side. Enlarging a small image further would only take time."""
 LEAST_SIDE, MOST_STRETCH = 4, 4
 CELL = ZOOM * PATCH
+"""Pixels along a side of the grid's cells. The spare ones are for a close-up."""
 
 
 class Patches(NamedTuple):

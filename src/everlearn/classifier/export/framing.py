@@ -26,7 +26,7 @@ def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
     # TensorRT takes uint8 only straight into a Cast.
     pixels = images.cast(np.float32).transpose(0, 3, 1, 2)
     if framing.detail:
-        detail = _resized(pixels, *_whole_patches(pixels, framing.detail))
+        detail = _resized(pixels, *_whole_cells(pixels, framing.detail))
         graph.output(DETAIL, detail, [1, 3, "height", "width"])
     if resize:
         pixels = _resized(pixels, [framing.size], [framing.size])
@@ -60,8 +60,8 @@ def for_framed_images(content: bytes, framing: Framing) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _whole_patches(pixels: Value, size: int) -> list[Value]:
-    """The height and the width that `encoders.patches.grid_for` chooses."""
+def _whole_cells(pixels: Value, size: int) -> list[Value]:
+    """The height and the width that `encoders.patches.in_patches` resizes to."""
     graph = pixels.graph
     height, width = (
         graph.node("Shape", pixels, start=axis, end=axis + 1).cast(np.float64) for axis in (2, 3)
