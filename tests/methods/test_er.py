@@ -53,6 +53,12 @@ def test_the_reservoir_counts_images_across_tasks():
     assert (learner.memory.seen.value, len(learner.memory)) == (18, 5)
 
 
+def test_a_balanced_memory_gives_a_rare_class_its_share():
+    learner = tiny("er", "task-free", memory_size=6, updates=1, balanced=True)
+    learner.observe(noise([0] * 27 + [1] * 3))
+    assert learner.memory.sample(6).labels.bincount().tolist() == [3, 3]
+
+
 def test_a_replayed_image_trains_its_own_head():
     learner = tiny("er", "task-incremental", tasks=(2, 2, 2), updates=1)
     learner.observe(noise([0, 1, 1], 0))

@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from parts import STAIN, defective, good, inspector, part, settings, write_mvtec
+from parts import STAIN, defective, good, inspector, part, pin, settings, write_mvtec
 from PIL import Image
 
 from everlearn import Classifier, InputError
@@ -159,6 +159,16 @@ def test_what_cannot_inspect(weights, resnet_weights):
     ):
         with pytest.raises(InputError, match=r"(?i)inspect"):
             refused()
+
+
+def test_a_long_part_is_inspected_at_an_angle_that_was_not_taught(weights):
+    classifier = inspector(weights)
+    classifier.learn([(pin(number, 10 + number), "pin") for number in range(12)])
+    stained = pin(50, 0)
+    stained.paste("yellow", (150, 102, 170, 122))
+    clean, found = classifier.predict([pin(50, 70), stained.rotate(90)])
+    assert not clean.defective and found.defective
+    assert found.spots[0].box == pytest.approx(np.array([102, 54, 122, 74]) / 224, abs=0.06)
 
 
 def test_the_commands_on_mvtecs_layout(weights, everlearn, tmp_path):
