@@ -34,7 +34,7 @@ _SAMPLES = 4
 _FARTHEST = 5
 """Standard deviations from the part's middle. What lies farther is dust."""
 # A part that is alike at both ends keeps to this direction, which few mountings are square to.
-_USUAL_DIRECTION, _LEAST_WIDENING = np.float32([[0.87, 0.5]]), 0.15
+_USUAL_DIRECTION, _LEAST_WIDENING = np.array([[0.87, 0.5]], np.float32), 0.15
 _REACH = 0.75
 """A patch marks the cells whose middles are nearer than this to its own."""
 
@@ -98,7 +98,8 @@ def _find_part(image: Value, cells: Value, whole: Box) -> tuple[Box, Value]:
     node = image.graph.node
     small = _shrunk(image, ZOOM * PATCH // _SAMPLES)
     points = _middles(whole, node("Mul", cells, _SAMPLES))
-    edges = [small.slice(*ends, axis) for axis in (2, 3) for ends in ((0, 1), (-1, None))]
+    ends = [(0, 1), (-1, None)]
+    edges = [small.slice(start, stop, axis) for axis in (2, 3) for start, stop in ends]
     border = image.graph.concat([edge.reshape(3, -1) for edge in edges], axis=1)
     background = border.mean(1, keepdims=True)
     contrast = node("Abs", small.reshape(3, -1) - background).max(0).reshape(-1, 1)
