@@ -92,3 +92,11 @@ def test_a_mark_anywhere_is_read_and_mapped_to_its_place(laid_out, angle):
         anomalies = Patches(np.empty(0), covers).on_map(scores)
         assert anomalies[row, column] == scores.max()
         assert np.abs(np.argwhere(anomalies == scores.max()) - (row, column)).max() <= 1
+
+
+@pytest.mark.parametrize("size", [(224, 224), (300, 260), (640, 440), (3000, 200)])
+def test_the_map_has_no_gaps_where_the_cells_are_odd_in_number(laid_out, size):
+    image = Image.new("RGB", size, "white")
+    image.paste("black", [round(edge) for edge in np.multiply((0.2, 0.45, 0.8, 0.55), size * 2)])
+    _, others, covers = laid_out(image)
+    assert others.size and covers.any(2).all()

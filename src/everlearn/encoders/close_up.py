@@ -35,7 +35,7 @@ _FARTHEST = 5
 """Standard deviations from the part's middle. What lies farther is dust."""
 # A part that is alike at both ends keeps to this direction, which few mountings are square to.
 _USUAL_DIRECTION, _LEAST_WIDENING = np.array([[0.87, 0.5]], np.float32), 0.15
-_REACH = 0.75
+_REACH, _COARSE_REACH = 0.75, 1.0
 """A patch marks the cells whose middles are nearer than this to its own."""
 
 
@@ -72,25 +72,25 @@ def lay_out(image: Value, longest: int) -> Layout:
     grid = node("Clip", node("Round", box.sides * zoom), 1.0, float(longest)).cast(np.int64)
     coarse = node("Ceil", size / 2).cast(np.int64)
     inner, outer = _middles(box, grid), _middles(whole, coarse)
-    # A coarse patch reaches one cell from its middle.
-    beyond = node("Abs", _within(box, outer)) + 1 - box.sides / 2
+    beyond = node("Abs", _within(box, outer)) + _COARSE_REACH - box.sides / 2
     around = node("And", is_long_part, node("Greater", beyond.max(1), 0.0))
 
     surroundings = _patches(_shrunk(image, 2), whole, whole, coarse)
     pixels = [_patches(image, whole, box, grid), node("Compress", surroundings, around, axis=2)]
     strip = image.graph.concat(pixels, axis=2).reshape(1, 3, -1, PATCH)
-    middles = image.graph.concat([inner, node("Compress", outer, around, axis=0)], axis=0)
-    return Layout(strip, grid, coarse, around, _covers(middles, whole, cells))
+    outer = node("Compress", outer, around, axis=0)
+    covers = [_covers(inner, _REACH, whole, cells), _covers(outer, _COARSE_REACH, whole, cells)]
+    return Layout(strip, grid, coarse, around, image.graph.concat(covers, axis=2))
 
 
-def _covers(middles: Value, whole: Box, cells: Value) -> Value:
+def _covers(middles: Value, reach: float, whole: Box, cells: Value) -> Value:
     """The cells near each patch's middle. A patch outside the image marks the image's edge."""
     node = middles.graph.node
     middles = node("Max", node("Min", middles, whole.sides / 2), whole.sides / -2)
     distances = node("Abs", _middles(whole, cells).reshape(-1, 2, 1) - middles.transpose(1, 0))
-    covers = node("Less", node("Max", distances.slice(0, 1, 1), distances.slice(1, 2, 1)), _REACH)
-    shape = middles.graph.concat([node("Gather", cells, [1, 0]), [-1]], axis=0)
-    return node("Reshape", covers, shape)
+    covers = node("Less", node("Max", distances.slice(0, 1, 1), distances.slice(1, 2, 1)), reach)
+    shape = [node("Gather", cells, [1, 0]), node("Shape", middles, end=1)]
+    return node("Reshape", covers, middles.graph.concat(shape, axis=0), allowzero=1)
 
 
 def _find_part(image: Value, cells: Value, whole: Box) -> tuple[Box, Value]:
