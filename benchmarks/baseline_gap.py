@@ -79,6 +79,11 @@ ROWS = {
     "Frozen": ("er-ring", {}),
     "Pixels from 0 to 1": (UnitPixels, {}),
     "Batch norms in training mode": ("er-ring", {"model.train_encoder": "statistics"}),
+    "Trained": ("er-ring", {"model.train_encoder": True}),
+    "Trained at a tenth of the rate": (
+        "er-ring",
+        {"model.train_encoder": True, "method.lr": 0.003},
+    ),
     "Random labels": (RandomLabels, {}),
 }
 

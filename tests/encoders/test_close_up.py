@@ -47,8 +47,8 @@ def hair():
 )
 def test_other_images_are_tiled(laid_out, image):
     picture, others, covers = laid_out(image)
-    detail = in_patches(image, 224).transpose(1, 2, 0)
-    halved = detail.reshape(len(picture), 2, -1, 2, 3).mean((1, 3))
+    channels = [Image.fromarray(each) for each in in_patches(image, 224).astype("f")]
+    halved = np.dstack([each.resize(picture.shape[1::-1]) for each in channels])
     assert np.abs(picture - halved).max() < 0.05
     assert others.size == 0
     assert np.array_equal(covers.reshape(-1, covers.shape[2]), np.eye(covers.shape[2]))

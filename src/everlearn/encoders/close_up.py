@@ -26,6 +26,8 @@ LEAST_LENGTH = 2
 """Of a long part, in its widths. A rounder one has no axis that can be told reliably."""
 LEAST_AREA, MOST_AREA = 0.01, 0.5
 """As shares of the image: of the part, and of the box around it."""
+BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
+"""Pillow's resize, in ONNX's terms."""
 
 _MARGIN = 0.8
 """Cells between the part and each side of its box."""
@@ -75,8 +77,11 @@ def lay_out(image: Value, longest: int) -> Layout:
     beyond = node("Abs", _within(box, outer)) + _COARSE_REACH - box.sides / 2
     around = node("And", is_long_part, node("Greater", beyond.max(1), 0.0))
 
+    # Sampling alone would blur an image that is only tiled.
+    sides = node("Mul", node("Gather", cells, [1, 0]), node("Where", is_long_part, ZOOM, 1))
+    source = node("Resize", image, None, None, node("Mul", sides, PATCH), axes=[2, 3], **BICUBIC)
     surroundings = _patches(_shrunk(image, 2), whole, whole, coarse)
-    pixels = [_patches(image, whole, box, grid), node("Compress", surroundings, around, axis=2)]
+    pixels = [_patches(source, whole, box, grid), node("Compress", surroundings, around, axis=2)]
     strip = image.graph.concat(pixels, axis=2).reshape(1, 3, -1, PATCH)
     outer = node("Compress", outer, around, axis=0)
     covers = [_covers(inner, _REACH, whole, cells), _covers(outer, _COARSE_REACH, whole, cells)]
@@ -154,7 +159,7 @@ def _middles(box: Box, grid: Value) -> Value:
 
 
 def _patches(image: Value, whole: Box, box: Box, grid: Value) -> Value:
-    """(1, 3, patches, PATCH²). At half the image's detail, a pixel is the mean of four."""
+    """(1, 3, patches, PATCH²)"""
     steps = (np.arange(PATCH, dtype=np.float32) + 0.5) / PATCH - 0.5
     shares = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
     offsets = (shares * (box.sides / grid.cast(np.float32))) @ box.axes

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from everlearn.classifier.reading import Box, Framing
+from everlearn.encoders.close_up import BICUBIC
 from everlearn.encoders.dinov2 import PATCH
 from everlearn.encoders.graph import Graph, Value
 from everlearn.encoders.patches import CELL, LEAST_PIXELS, LEAST_SIDE, MOST_STRETCH
@@ -13,7 +14,6 @@ from everlearn.encoders.patches import CELL, LEAST_PIXELS, LEAST_SIDE, MOST_STRE
 IMAGES, PIXELS, DETAIL = "images", "pixels", "detail"
 
 _NAME = "framing"
-_BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
 
 
 def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
@@ -92,6 +92,6 @@ def _resized(pixels: Value, height: Any, width: Any) -> Value:
     """As Pillow does it: across, then down, rounding to whole pixel values after each."""
     graph = pixels.graph
     for axis, length in ((3, width), (2, height)):
-        pixels = graph.node("Resize", pixels, None, None, length, axes=[axis], **_BICUBIC)
+        pixels = graph.node("Resize", pixels, None, None, length, axes=[axis], **BICUBIC)
         pixels = graph.node("Clip", graph.node("Round", pixels), 0.0, 255.0)
     return pixels
