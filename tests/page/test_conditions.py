@@ -66,6 +66,17 @@ def test_a_lesson_whose_answer_was_lost_is_taught_once_and_can_be_undone(shop, v
     assert shown_classes(page) == {"red": 6, "green": 6}
 
 
+def test_the_page_works_where_the_browser_keeps_nothing(shop, visit):
+    visit()
+    page = visit()  # a tab of its own, which takes the script with it
+    page.add_init_script("""for (const store of ["localStorage", "sessionStorage"])
+        Object.defineProperty(window, store, { get() { throw new Error("blocked"); } })""")
+    page.reload()
+    choose(page, card(page, "red"), "Add images", photos("red", 6))
+    says(page, "Taught 1 image as “red”")
+    assert shown_classes(page) == {"red": 7, "green": 6}
+
+
 def test_every_screen_recovers_from_a_lost_network(shop, visit):
     shop.ask("blue", name="blue.png", unknown_threshold=1)
     page = visit()

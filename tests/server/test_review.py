@@ -180,6 +180,19 @@ def test_a_pile_is_labelled_in_rounds_and_then_sorted(start, tmp_path, monkeypat
         assert len(list((tmp_path / folder).glob("*/*"))) == len(list(pile.glob("*/*"))) == 36
 
 
+def test_a_file_whose_pages_were_sorted_is_not_left_out(start, tmp_path):
+    pile = write_photos(tmp_path / "pile", "red", numbers=range(2))
+    first, second = (Image.open(io.BytesIO(png(colour))) for colour in ("green", "blue"))
+    first.save(pile / "scan.tif", save_all=True, append_images=[second])
+    shop = start(inbox=pile)
+    shop.service.classifier.learn([pile / "red/shot0.png"], ["red"])
+
+    until(lambda: shop.post("/inbox/sort").status_code == 202)
+    result = until(lambda: shop.ok("GET", "/status")["inbox"]["sorted"])
+    assert sum(result["classes"].values()) + result["unknown"] == 4
+    assert result["left_out_names"] == []
+
+
 def test_sorting_goes_by_labels_and_names_what_it_left_out(start, tmp_path, monkeypatch):
     monkeypatch.setattr("everlearn.classifier.predicting.UNKNOWN_THRESHOLD", 2)  # it knows nothing
     pile = write_photos(tmp_path / "pile", "red", numbers=range(3))

@@ -19,6 +19,7 @@ from everlearn.classifier.reading import DIGEST_BYTES, unlabelled
 from everlearn.core.errors import EverlearnError, InputError
 from everlearn.core.text import printable
 from everlearn.data.folder_names import folder_name
+from everlearn.data.frames.clips import FRAME_NAME
 from everlearn.data.images import BadImage
 from everlearn.data.items import Item, file_item
 from everlearn.data.readers.files import DiskFile, list_folder, stamp
@@ -195,7 +196,8 @@ class Inbox:
         counts: Counter[str | None] = Counter()
         copied = set()
         for name, label in self._copy(items, target):
-            copied.add(Path(name))
+            frame = FRAME_NAME.fullmatch(name)
+            copied.add(Path(frame[1] if frame else name))
             counts[label] += 1
             self._report(counts.total(), len(items))
         left_out = sorted(printable(key) for key in files if self._folder / key not in copied)
@@ -214,7 +216,7 @@ class Inbox:
         if info["editable"]:
             taught = {image_id(bytes.fromhex(s.id)): s.label for s in self._classifier.samples()}
         labelled = target / "good" if info["inspect"] else target
-        others = []
+        others, white = [], info["settings"].get("data.white_level")
         for item in items:
             label = None
             with suppress(BadImage):
@@ -222,7 +224,7 @@ class Inbox:
             if label is None:
                 others.append(item)
             else:
-                file_into(labelled / folder_name(label), item)
+                file_into(labelled / folder_name(label), item, white=white)
                 yield item.name, label
         try:
             for answer in self._classifier.iter_predict(others, sort_into=target) if others else []:

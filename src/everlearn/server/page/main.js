@@ -10,6 +10,7 @@ import { keepInStep, server } from "./actions/sync.js";
 import { sendHeldLessons } from "./actions/teaching.js";
 import { mount, redrawing } from "./lib/dom.js";
 import { ignoreSecondClicks } from "./lib/second-clicks.js";
+import { recall, remember } from "./lib/storage.js";
 import { reloadLostPictures } from "./parts/pictures.js";
 import { DISMISSALS, isBusy, isWritable, state } from "./state.js";
 import { offeredScreens, pageView } from "./views/page.js";
@@ -75,14 +76,14 @@ addEventListener("keydown", redrawing(onKey));
 addEventListener("paste", onPaste);
 addEventListener("beforeunload", onLeaving);
 addEventListener("pagehide", () => {
-  sessionStorage.setItem(DISMISSALS, JSON.stringify(state.dismissals));
+  remember("sessionStorage", DISMISSALS, state.dismissals);
 });
 // A file dropped beside a target would otherwise replace the page.
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => event.preventDefault());
 ignoreSecondClicks();
 
-document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+document.documentElement.dataset.theme = recall("localStorage", "theme") ?? "";
 document.body.replaceChildren();
 mount(pageView);
 await loadCameras();

@@ -1,5 +1,7 @@
 // All that the page shows. Actions change it, and views only read it.
 
+import { recall } from "./lib/storage.js";
+
 /** Where the tab keeps its dismissals over a reload. */
 export const DISMISSALS = `dismissals at ${location.pathname}`;
 
@@ -22,7 +24,7 @@ export const state = {
   /** A key for each change that is under way, or waiting for its turn. */
   queue: /** @type {string[]} */ ([]),
   lessons: /** @type {Lesson[]} */ ([]),
-  dismissals: /** @type {Dismissal[]} */ (JSON.parse(sessionStorage.getItem(DISMISSALS) ?? "[]")),
+  dismissals: /** @type {Dismissal[]} */ (recall("sessionStorage", DISMISSALS) ?? []),
   /** Changes that one click made, oldest first. They are undone and redone together. */
   batches: /** @type {string[][]} */ ([]),
   messages: /** @type {Message[]} */ ([]),

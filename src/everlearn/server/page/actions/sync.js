@@ -3,6 +3,7 @@
 import { pause, request } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
 import { alphabetically } from "../lib/format.js";
+import { recall, remember } from "../lib/storage.js";
 import { isBusy, knownPlace, numberedClasses, placeOf, state } from "../state.js";
 
 const PATIENCE = 30_000;
@@ -39,10 +40,10 @@ async function fetchState() {
       if (info.precision !== state.info.precision) state.quality.precision = null;
       state.info = info;
       const stored = `class numbers of ${status.model} at ${location.pathname}`;
-      if (!state.ready) state.places = new Map(JSON.parse(localStorage.getItem(stored) ?? "[]"));
+      if (!state.ready) state.places = new Map(recall("localStorage", stored));
       state.classes = inPlace(classes);
       const places = numberedClasses().map(({ name }) => [name, placeOf(name)]);
-      localStorage.setItem(stored, JSON.stringify(places));
+      remember("localStorage", stored, places);
     }
     state.status = status;
     state.ready = true;

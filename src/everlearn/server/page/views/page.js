@@ -6,6 +6,7 @@ import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
+import { remember } from "../lib/storage.js";
 import { iconButton } from "../parts/controls.js";
 import { dialogView } from "../parts/dialogs.js";
 import { messagesView } from "../parts/messages.js";
@@ -119,7 +120,7 @@ function switchTheme() {
     ? root.dataset.theme === "dark"
     : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
-  localStorage.setItem("theme", root.dataset.theme);
+  remember("localStorage", "theme", root.dataset.theme);
 }
 
 async function signOut() {
