@@ -197,6 +197,15 @@ def test_a_double_click_dismisses_one_group(seasoned, visit):
     assert seasoned.ok("GET", "/status")["review"]["images"] == 6 - first
 
 
+def test_a_double_click_leaves_the_keyboard_in_the_dialog_that_it_opened(seasoned, visit):
+    keep(seasoned, "blue", 0)
+    page = visit("review")
+    field = dialog(page).get_by_label("Class name")
+    slow_double_click(page, button(page, "Label as…"), lambda: expect(field).to_be_focused())
+    page.keyboard.type("blue")
+    expect(field).to_have_value("blue")
+
+
 def test_a_stale_answer_neither_revives_a_class_nor_reverses_a_correction(seasoned, visit):
     keep(seasoned, "red", 50)
     stale, other = visit("review"), visit("teach")

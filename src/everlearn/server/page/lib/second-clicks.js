@@ -3,10 +3,16 @@
 const TAP_WITHIN = 400; // milliseconds
 const TAP_NEAR = 12; // pixels
 
+/** @param {MouseEvent} event */
+function isOnControl({ target }) {
+  return target instanceof Element && target.closest("button, input[type=checkbox]") !== null;
+}
+
 export function ignoreSecondClicks() {
   /** @type {MouseEvent | undefined} */
   let last;
   let isTouch = false;
+  let beganOnControl = false;
 
   /** Some phones count each tap as a first click. */
   function isSecond(/** @type {MouseEvent} */ event) {
@@ -21,9 +27,15 @@ export function ignoreSecondClicks() {
     isTouch = event.pointerType === "touch";
   }
 
+  /** The second press would take the keyboard from a field that the first click opened. */
+  function keepFocus(/** @type {MouseEvent} */ event) {
+    if (event.detail <= 1) beganOnControl = isOnControl(event);
+    else if (beganOnControl) event.preventDefault();
+  }
+
   /** @param {MouseEvent} event */
   function onClick(event) {
-    if (!(/** @type {Element} */ (event.target).closest("button, input[type=checkbox]"))) return;
+    if (!isOnControl(event)) return;
     if (isSecond(event)) {
       event.preventDefault();
       event.stopPropagation();
@@ -33,5 +45,6 @@ export function ignoreSecondClicks() {
   }
 
   addEventListener("pointerdown", onPress, { capture: true });
+  addEventListener("mousedown", keepFocus, { capture: true });
   addEventListener("click", onClick, { capture: true });
 }
