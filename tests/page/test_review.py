@@ -206,6 +206,22 @@ def test_a_double_click_leaves_the_keyboard_in_the_dialog_that_it_opened(seasone
     expect(field).to_have_value("blue")
 
 
+def test_a_click_at_the_end_of_the_page_counts_after_the_keys_were_used(seasoned, visit):
+    keep(seasoned, "blue", 0, 1, 2)
+    page = visit("review")
+    page.set_viewport_size({"width": 1280, "height": 520})
+    expect(tiles(page)).to_have_count(3)
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("d")
+    says(page, "Dismissed 1 image")
+    dismiss = button(page, "Dismiss").last
+    expect(dismiss).to_be_enabled()
+    expect(page.get_by_role("list", name="Class keys")).to_be_visible()
+    page.evaluate("scrollTo(0, document.documentElement.scrollHeight)")
+    dismiss.click(delay=200)  # the press hides the keys, and so lowers the dock
+    expect(tiles(page)).not_to_have_count(2)
+
+
 def test_a_stale_answer_neither_revives_a_class_nor_reverses_a_correction(seasoned, visit):
     keep(seasoned, "red", 50)
     stale, other = visit("review"), visit("teach")

@@ -132,10 +132,16 @@ async function signOut() {
   }
 }
 
+let room = 0;
+
 /** The page can be scrolled clear of the dock, which never stays over what has the keyboard. */
 const dockSize = new ResizeObserver(([{ target: dock }]) => {
   const { top, height } = dock.getBoundingClientRect();
-  document.documentElement.style.setProperty("--dock", `${height}px`);
+  const root = document.documentElement;
+  // Giving up room that is in view would move the page, perhaps in the middle of a click.
+  const unseen = scrollY ? root.scrollHeight - innerHeight - scrollY : room;
+  room = Math.max(height, room - unseen);
+  root.style.setProperty("--dock", `${room}px`);
   const focused = document.querySelector("main :focus");
   const place = focused?.getBoundingClientRect();
   if (place && place.bottom > top && place.top < innerHeight)
