@@ -157,6 +157,25 @@ def test_the_last_picture_in_a_folder_stands_but_is_only_one_part():
         assert camera.counts["encoded"] == 1
 
 
+def test_a_folder_that_returns_is_online_without_a_new_picture(monkeypatch):
+    class Share:
+        is_recording = False
+        was_away = False
+
+        def frames(self, fps, stop):
+            if not self.was_away:
+                self.was_away = True
+                yield Frame(0, lambda: scene("covered"), "0.jpg")
+                raise Lost("The folder is gone.")
+            yield Frame(0, None)
+
+    monkeypatch.setattr("everlearn.live.camera._GRACE_SECONDS", -1)
+    model = Model(Answering(covered_is_defective, True))
+    camera = Camera(NamedSource("line", "", Share()), model, {})
+    assert [each.event for each in events_of(camera)] == ["defect", "lost", "reconnected"]
+    assert camera.online
+
+
 def test_a_camera_that_fails_once_is_not_lost_but_one_that_stays_away_is(monkeypatch):
     class Failing:
         is_recording = False

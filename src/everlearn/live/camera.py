@@ -66,6 +66,7 @@ class Camera:
         """Of "frames", of regions "encoded", and of each kind of event."""
         self.delay = 0.0
         """Seconds from the last frame's arrival to its answer."""
+        self._standing: Image.Image | None = None  # a folder's last picture outlasts a loss
         self._content: bytes | None = None
         self._last_time: float | None = None
         self._regions, self._regions_lock = regions, threading.Lock()
@@ -143,6 +144,7 @@ class Camera:
     def _load(self, frame: Frame, facts: Facts) -> bool:
         """False if there is no picture to count."""
         if frame.load is None:
+            self.picture = self._standing
             if self.picture is None:
                 self.problem = "No picture has arrived yet."
             return self.picture is not None
@@ -155,6 +157,7 @@ class Camera:
             warn(f"Skipped {frame.path}: {error}")
             return False
         self.size = self.picture.size
+        self._standing = None if frame.path is None else self.picture
         self._content = loaded if isinstance(loaded, bytes) else None
         return True
 
