@@ -17,13 +17,22 @@ def laid_out():
     graph.output("pixels", layout.pixels, [1, 3, "length", 14])
     graph.output("grid", layout.grid, [2], np.int64)
     graph.output("covers", layout.covers, ["rows", "columns", "patches"], bool)
+    graph.output("is_read", layout.is_read, ["places"], bool)
     session = Session(graph.model().SerializeToString())
 
     def run(image):
-        pixels, (columns, rows), covers = session.run(in_patches(image, 224)[None].astype("f"))
-        main, others = np.split(pixels.reshape(3, -1, 14, 14), [rows * columns], axis=1)
-        picture = main.reshape(3, rows, columns, 14, 14).transpose(1, 3, 2, 4, 0)
-        return picture.reshape(14 * rows, 14 * columns, 3), others, covers
+        """A patch that is not read is grey and marks nothing."""
+        pixels, (columns, rows), marks, is_read = session.run(
+            in_patches(image, 224)[None].astype("f")
+        )
+        count = rows * columns
+        is_listed = is_read | (np.arange(len(is_read)) < count)
+        patches = np.full((3, is_listed.sum(), 14, 14), 128, "f")
+        covers = np.zeros((*marks.shape[:2], is_listed.sum()), bool)
+        patches[:, is_read[is_listed]] = pixels.reshape(3, -1, 14, 14)
+        covers[..., is_read[is_listed]] = marks
+        picture = patches[:, :count].reshape(3, rows, columns, 14, 14).transpose(1, 3, 2, 4, 0)
+        return picture.reshape(14 * rows, 14 * columns, 3), patches[:, count:], covers
 
     return run
 
@@ -100,3 +109,13 @@ def test_the_map_has_no_gaps_where_the_cells_are_odd_in_number(laid_out, size):
     image.paste("black", [round(edge) for edge in np.multiply((0.2, 0.45, 0.8, 0.55), size * 2)])
     _, others, covers = laid_out(image)
     assert others.size and covers.any(2).all()
+
+
+def test_nothing_is_read_beyond_the_edge(laid_out):
+    """The head nearly touches a green edge, which sampling beyond it would draw out."""
+    image = pin(0, 45).rotate(0, translate=(-30, 0), fillcolor="white")
+    image.paste((200, 255, 200), (0, 0, 1, 224))
+    picture, _, _ = laid_out(image)
+    green = picture[..., 1] - picture[..., 0] > 45
+    green &= picture[..., 1] > 240
+    assert green.reshape(len(green) // 14, 14, -1, 14).mean((1, 3)).max() < 0.25

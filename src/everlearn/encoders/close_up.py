@@ -29,6 +29,8 @@ LEAST_AREA, MOST_AREA = 0.01, 0.5
 BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
 """Pillow's resize, in ONNX's terms."""
 
+_LEAST_INSIDE = 0.25
+"""Cells from the image's edge to the middle of a patch that is read."""
 _MARGIN = 0.8
 """Cells between the part and each side of its box."""
 _SAMPLES = 4
@@ -52,11 +54,12 @@ class Box(NamedTuple):
 
 class Layout(NamedTuple):
     pixels: Value
-    """(1, 3, patches × PATCH, PATCH): those of `grid`, then those of `coarse` that are `around`."""
+    """(1, 3, patches × PATCH, PATCH)"""
     grid: Value
     coarse: Value
     """Both are int64 (columns, rows)."""
-    around: Value
+    is_read: Value
+    """bool: for each patch of `grid`, and then of `coarse`."""
     covers: Value
     """bool (rows, columns, patches): the cells that each patch marks."""
 
@@ -76,26 +79,29 @@ def lay_out(image: Value, longest: int) -> Layout:
     inner, outer = _middles(box, grid), _middles(whole, coarse)
     beyond = node("Abs", _within(box, outer)) + _COARSE_REACH - box.sides / 2
     around = node("And", is_long_part, node("Greater", beyond.max(1), 0.0))
+    # The box may hang over the image's edge, where streaks would look like a defect.
+    inside = node("Less", (node("Abs", inner) - size / 2).max(1), -_LEAST_INSIDE)
+    is_read = image.graph.concat([inside, around], axis=0)
+
+    def read(*parts: Value) -> Value:
+        return node("Compress", image.graph.concat(parts, axis=2), is_read, axis=2)
 
     # Sampling alone would blur an image that is only tiled.
     sides = node("Mul", node("Gather", cells, [1, 0]), node("Where", is_long_part, ZOOM, 1))
     source = node("Resize", image, None, None, node("Mul", sides, PATCH), axes=[2, 3], **BICUBIC)
-    surroundings = _patches(_shrunk(image, 2), whole, whole, coarse)
-    pixels = [_patches(source, whole, box, grid), node("Compress", surroundings, around, axis=2)]
-    strip = image.graph.concat(pixels, axis=2).reshape(1, 3, -1, PATCH)
-    outer = node("Compress", outer, around, axis=0)
-    covers = [_covers(inner, _REACH, whole, cells), _covers(outer, _COARSE_REACH, whole, cells)]
-    return Layout(strip, grid, coarse, around, image.graph.concat(covers, axis=2))
+    halved = _shrunk(image, 2)
+    pixels = read(_patches(source, whole, box, grid), _patches(halved, whole, whole, coarse))
+    covers = read(_covers(inner, _REACH, whole, cells), _covers(outer, _COARSE_REACH, whole, cells))
+    return Layout(pixels.reshape(1, 3, -1, PATCH), grid, coarse, is_read, covers)
 
 
 def _covers(middles: Value, reach: float, whole: Box, cells: Value) -> Value:
-    """The cells near each patch's middle. A patch outside the image marks the image's edge."""
+    """The cells near each patch's middle."""
     node = middles.graph.node
-    middles = node("Max", node("Min", middles, whole.sides / 2), whole.sides / -2)
     distances = node("Abs", _middles(whole, cells).reshape(-1, 2, 1) - middles.transpose(1, 0))
     covers = node("Less", node("Max", distances.slice(0, 1, 1), distances.slice(1, 2, 1)), reach)
     shape = [node("Gather", cells, [1, 0]), node("Shape", middles, end=1)]
-    return node("Reshape", covers, middles.graph.concat(shape, axis=0), allowzero=1)
+    return node("Reshape", covers, middles.graph.concat(shape, axis=0))
 
 
 def _find_part(image: Value, cells: Value, whole: Box) -> tuple[Box, Value]:

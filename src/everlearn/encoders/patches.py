@@ -73,8 +73,8 @@ class PatchEncoder:
     def add_to_graph(self, image: Value) -> tuple[Value, Value]:
         """The two parts of `Patches`, for a batch of one image."""
         graph, layout = image.graph, lay_out(image, self._longest)
-        inner, outer = self._positions(layout.grid, layout.coarse)
-        positions = graph.concat([inner, graph.node("Compress", outer, layout.around, axis=0)], 0)
+        positions = graph.concat(self._positions(layout.grid, layout.coarse), axis=0)
+        positions = graph.node("Compress", positions, layout.is_read, axis=0)
         _, maps = self.network.run(
             layout.pixels, positions, self.depths, class_token=False, in_int8=True
         )

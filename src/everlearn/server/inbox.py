@@ -216,7 +216,7 @@ class Inbox:
         if info["editable"]:
             taught = {image_id(bytes.fromhex(s.id)): s.label for s in self._classifier.samples()}
         labelled = target / "good" if info["inspect"] else target
-        others, white = [], info["settings"].get("data.white_level")
+        others = []
         for item in items:
             label = None
             with suppress(BadImage):
@@ -224,6 +224,7 @@ class Inbox:
             if label is None:
                 others.append(item)
             else:
+                white = info["settings"].get("data.white_level")
                 file_into(labelled / folder_name(label), item, white=white)
                 yield item.name, label
         try:

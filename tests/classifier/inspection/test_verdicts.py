@@ -39,6 +39,13 @@ def test_the_product_the_verdict_and_the_place(line, size):
     assert failed.spots[0].box == pytest.approx(STAIN, abs=0.13)
 
 
+def test_tuning_on_a_folder_of_checked_parts_leaves_out_the_good_ones(line, tmp_path):
+    checked = write_mvtec(tmp_path, "brick") / "test"
+    checked = checked.rename(tmp_path / "check")
+    assert [each.defects for each in line.tune_rejects(defects=checked)] == [3]
+    assert [each.defects for each in line.tune_rejects(defects=checked / "stain")] == [3]
+
+
 def test_spots_by_hand():
     anomalies = np.zeros((2, 5))
     anomalies[0, 0], anomalies[1, 1], anomalies[1, 4], anomalies[0, 3] = 1.5, 2, 3, 1

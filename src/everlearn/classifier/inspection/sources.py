@@ -55,10 +55,11 @@ def examples(source: Any, labels: Any, classes: Collection[str], **options: Any)
 
 
 def defects(source: Any) -> list[Item]:
-    """All the images, or in MVTec's layout the defective ones."""
+    """The defective images of MVTec's layout, or else all but those in a folder such as `good`."""
     if products := [product for part in _parts(source, None) for product in _products(part)]:
         return [each.item for product in products for each in product.test if each.defective]
-    return unlabelled(source)
+    items = unlabelled(source)
+    return list(_beside_good(items)) or items
 
 
 def _good_ones_if_sorted(source: Any) -> Any:
