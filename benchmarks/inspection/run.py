@@ -131,8 +131,7 @@ def remember(kind, folder):
     encode = kind.__call__
 
     def remembering(self, pixels):
-        digest = hashlib.sha256(f"{getattr(self, 'encoding', '')}{pixels.shape}".encode())
-        digest.update(pixels.tobytes())
+        digest = hashlib.sha256(f"{getattr(self, 'encoding', '')}".encode() + pickle.dumps(pixels))
         if not (path := folder / f"{digest.hexdigest()}.pickle").exists():
             path.write_bytes(pickle.dumps(encode(self, pixels)))
         return pickle.loads(path.read_bytes())

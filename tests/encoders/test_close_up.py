@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 from everlearn.encoders.close_up import lay_out
 from everlearn.encoders.graph import Graph
-from everlearn.encoders.patches import Patches, in_patches
+from everlearn.encoders.patches import Patches, detail_inputs, in_patches
 from everlearn.encoders.session import Session
 
 
@@ -13,18 +13,20 @@ from everlearn.encoders.session import Session
 def laid_out():
     """Gives the main grid as one picture, the other patches, and the cells that each marks."""
     graph = Graph("test")
-    layout = lay_out(graph.input("image", [1, 3, "height", "width"]), 64)
+    layout = lay_out(*detail_inputs(graph), 64)
     graph.output("pixels", layout.pixels, [1, 3, "length", 14])
-    graph.output("grid", layout.grid, [2], np.int64)
+    graph.output("grids", graph.concat(layout.grids, 0), [6], np.int64)
     graph.output("covers", layout.covers, ["rows", "columns", "patches"], bool)
     graph.output("is_read", layout.is_read, ["places"], bool)
     session = Session(graph.model().SerializeToString())
 
     def run(image):
         """A patch that is not read is grey and marks nothing."""
-        pixels, (columns, rows), marks, is_read = session.run(
-            in_patches(image, 224)[None].astype("f")
-        )
+        detail = (each[None].astype("f") for each in in_patches(image, 224))
+        pixels, grids, marks, is_read = session.run(*detail)
+        (columns, rows), tiles = grids[:2], grids[:2].prod()
+        if not is_read[:tiles].any():
+            (columns, rows), is_read = grids[2:4], is_read[tiles:]
         count = rows * columns
         is_listed = is_read | (np.arange(len(is_read)) < count)
         patches = np.full((3, is_listed.sum(), 14, 14), 128, "f")
@@ -56,9 +58,7 @@ def hair():
 )
 def test_other_images_are_tiled(laid_out, image):
     picture, others, covers = laid_out(image)
-    channels = [Image.fromarray(each) for each in in_patches(image, 224).astype("f")]
-    halved = np.dstack([each.resize(picture.shape[1::-1]) for each in channels])
-    assert np.abs(picture - halved).max() < 0.05
+    assert np.array_equal(picture, in_patches(image, 224).tiled.transpose(1, 2, 0))
     assert others.size == 0
     assert np.array_equal(covers.reshape(-1, covers.shape[2]), np.eye(covers.shape[2]))
 

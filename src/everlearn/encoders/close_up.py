@@ -19,15 +19,13 @@ if TYPE_CHECKING:
     from everlearn.encoders.graph import Value
 
 ZOOM = 2
-"""The most that a part is enlarged. The image has so many times a patch's pixels along a cell."""
+"""The most that a part is enlarged. The enlarged image has so many times the tiled one's sides."""
 PART_CONTRAST, BORDER_CONTRAST = 50, 12
 """From the border's mean colour, of 255: a part differs by more, the border on average by less."""
 LEAST_LENGTH = 2
 """Of a long part, in its widths. A rounder one has no axis that can be told reliably."""
 LEAST_AREA, MOST_AREA = 0.01, 0.5
 """As shares of the image: of the part, and of the box around it."""
-BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
-"""Pillow's resize, in ONNX's terms."""
 
 _LEAST_INSIDE = 0.25
 """Cells from the image's edge to the middle of a patch that is read."""
@@ -55,44 +53,48 @@ class Box(NamedTuple):
 class Layout(NamedTuple):
     pixels: Value
     """(1, 3, patches × PATCH, PATCH)"""
-    grid: Value
-    coarse: Value
-    """Both are int64 (columns, rows)."""
+    grids: list[Value]
+    """int64 (columns, rows): of the tiles, of the part, and of what lies around it."""
     is_read: Value
-    """bool: for each patch of `grid`, and then of `coarse`."""
+    """bool, for each patch of those grids in turn."""
     covers: Value
     """bool (rows, columns, patches): the cells that each patch marks."""
 
 
-def lay_out(image: Value, longest: int) -> Layout:
-    """Of an image of (1, 3, height, width). No grid has more than `longest` patches a side."""
-    node = image.graph.node
-    cells = node("Div", node("Gather", node("Shape", image), [3, 2]), ZOOM * PATCH)
+def lay_out(tiled: Value, enlarged: Value, longest: int) -> Layout:
+    """Of one image at two sizes. No grid has more than `longest` patches a side."""
+    graph, node = tiled.graph, tiled.graph.node
+    cells = node("Div", node("Gather", node("Shape", tiled), [3, 2]), PATCH)
     size = cells.cast(np.float32)
-    whole = Box(size.reshape(1, 2) * 0, image.graph.constant(np.eye(2, dtype=np.float32)), size)
-    part, is_long_part = _find_part(image, cells, whole)
-    box = Box(*(node("Where", is_long_part, *pair) for pair in zip(part, whole, strict=True)))
+    whole = Box(size.reshape(1, 2) * 0, graph.constant(np.eye(2, dtype=np.float32)), size)
+    part, is_long_part = _find_part(enlarged, cells, whole)
 
-    zoom = node("Min", (_area(whole) / _area(box)).sqrt(), float(ZOOM))
-    grid = node("Clip", node("Round", box.sides * zoom), 1.0, float(longest)).cast(np.int64)
+    zoom = node("Min", (_area(whole) / _area(part)).sqrt(), float(ZOOM))
+    close = node("Clip", node("Round", part.sides * zoom), 1.0, float(longest)).cast(np.int64)
     coarse = node("Ceil", size / 2).cast(np.int64)
-    inner, outer = _middles(box, grid), _middles(whole, coarse)
-    beyond = node("Abs", _within(box, outer)) + _COARSE_REACH - box.sides / 2
-    around = node("And", is_long_part, node("Greater", beyond.max(1), 0.0))
+    # A grid that will not be read shrinks to one patch, which costs nothing.
+    close, coarse = (node("Where", is_long_part, grid, 1) for grid in (close, coarse))
+    tiles, inner, outer = _middles(whole, cells), _middles(part, close), _middles(whole, coarse)
+
     # The box may hang over the image's edge, where streaks would look like a defect.
-    inside = node("Less", (node("Abs", inner) - size / 2).max(1), -_LEAST_INSIDE)
-    is_read = image.graph.concat([inside, around], axis=0)
+    is_inside = node("Less", (node("Abs", inner) - size / 2).max(1), -_LEAST_INSIDE)
+    beyond = node("Abs", _within(part, outer)) + _COARSE_REACH - part.sides / 2
+    is_around = node("Greater", beyond.max(1), 0.0)
+    is_tiled = node("Expand", node("Not", is_long_part), node("Shape", tiles, end=1))
+    is_close_up = node("And", is_long_part, graph.concat([is_inside, is_around], axis=0))
+    is_read = graph.concat([is_tiled, is_close_up], axis=0)
 
     def read(*parts: Value) -> Value:
-        return node("Compress", image.graph.concat(parts, axis=2), is_read, axis=2)
+        return node("Compress", graph.concat(parts, axis=2), is_read, axis=2)
 
-    # Sampling alone would blur an image that is only tiled.
-    sides = node("Mul", node("Gather", cells, [1, 0]), node("Where", is_long_part, ZOOM, 1))
-    source = node("Resize", image, None, None, node("Mul", sides, PATCH), axes=[2, 3], **BICUBIC)
-    halved = _shrunk(image, 2)
-    pixels = read(_patches(source, whole, box, grid), _patches(halved, whole, whole, coarse))
-    covers = read(_covers(inner, _REACH, whole, cells), _covers(outer, _COARSE_REACH, whole, cells))
-    return Layout(pixels.reshape(1, 3, -1, PATCH), grid, coarse, is_read, covers)
+    pixels = read(
+        _tiles(tiled, cells),
+        _patches(enlarged, whole, part, close),
+        _patches(_shrunk(enlarged, 2), whole, whole, coarse),
+    )
+    reaches = [(tiles, _REACH), (inner, _REACH), (outer, _COARSE_REACH)]
+    covers = read(*(_covers(middles, reach, whole, cells) for middles, reach in reaches))
+    return Layout(pixels.reshape(1, 3, -1, PATCH), [cells, close, coarse], is_read, covers)
 
 
 def _covers(middles: Value, reach: float, whole: Box, cells: Value) -> Value:
@@ -162,6 +164,13 @@ def _middles(box: Box, grid: Value) -> Value:
     places = grid.graph.concat([node("Mod", numbers, columns), node("Div", numbers, columns)], 1)
     shares = (places.cast(np.float32) + 0.5) / grid.cast(np.float32) - 0.5
     return box.middle + (shares * box.sides) @ box.axes
+
+
+def _tiles(image: Value, cells: Value) -> Value:
+    """(1, 3, patches, PATCH²)"""
+    shape = image.graph.concat([[3, -1, PATCH], cells.slice(0, 1, axis=0), [PATCH]], axis=0)
+    by_rows = image.graph.node("Reshape", image, shape)
+    return by_rows.transpose(0, 1, 3, 2, 4).reshape(1, 3, -1, PATCH**2)
 
 
 def _patches(image: Value, whole: Box, box: Box, grid: Value) -> Value:

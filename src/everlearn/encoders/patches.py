@@ -18,12 +18,22 @@ from everlearn.encoders.session import Session
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from everlearn.encoders.graph import Value
+    from everlearn.encoders.graph import Graph, Value
 
 LEAST_PIXELS = 8
 """Of the image along a patch's side. Enlarging a small image further would only take time."""
 LEAST_SIDE, MOST_STRETCH = 4, 4
-CELL = ZOOM * PATCH
+
+
+class Detail(NamedTuple):
+    """An image in its own proportions, as uint8 (3, height, width)."""
+
+    tiled: np.ndarray
+    """In whole patches."""
+    enlarged: np.ndarray
+    """For a close-up."""
+
+
 """Pixels along a side of the grid's cells. The spare ones are for a close-up."""
 
 
@@ -45,11 +55,15 @@ def grid_for(width: int, height: int, size: int) -> tuple[int, int]:
     return round(side / stretch), round(side * stretch)
 
 
-def in_patches(image: Image.Image, size: int) -> np.ndarray:
-    """uint8 (3, height, width), resized to whole cells of the grid."""
+def in_patches(image: Image.Image, size: int) -> Detail:
     rows, columns = grid_for(*image.size, size)
-    resized = image.resize((CELL * columns, CELL * rows), Image.Resampling.BICUBIC)
-    return np.asarray(resized).transpose(2, 0, 1)
+    sizes = [(side * columns, side * rows) for side in (PATCH, ZOOM * PATCH)]
+    resized = (image.resize(each, Image.Resampling.BICUBIC) for each in sizes)
+    return Detail(*(np.asarray(each).transpose(2, 0, 1) for each in resized))
+
+
+def detail_inputs(graph: Graph) -> list[Value]:
+    return [graph.input(name, [1, 3, f"{name} height", f"{name} width"]) for name in Detail._fields]
 
 
 class PatchEncoder:
@@ -66,14 +80,14 @@ class PatchEncoder:
         self._lock = threading.Lock()
         self._built: Session | None = None
 
-    def __call__(self, pixels: np.ndarray) -> Patches:
-        """Of what `in_patches` gives."""
-        return Patches(*self._session().run(pixels[None].astype(np.float32)))
+    def __call__(self, detail: Detail) -> Patches:
+        return Patches(*self._session().run(*(each[None].astype(np.float32) for each in detail)))
 
-    def add_to_graph(self, image: Value) -> tuple[Value, Value]:
-        """The two parts of `Patches`, for a batch of one image."""
-        graph, layout = image.graph, lay_out(image, self._longest)
-        positions = graph.concat(self._positions(layout.grid, layout.coarse), axis=0)
+    def add_to_graph(self, graph: Graph) -> tuple[Value, Value]:
+        """From inputs for the parts of a `Detail`, to those of `Patches`."""
+        tiled, enlarged = detail_inputs(graph)
+        layout = lay_out(tiled, enlarged, self._longest)
+        positions = graph.concat(self._positions(layout.grids), axis=0)
         positions = graph.node("Compress", positions, layout.is_read, axis=0)
         _, maps = self.network.run(
             layout.pixels, positions, self.depths, class_token=False, in_int8=True
@@ -81,7 +95,7 @@ class PatchEncoder:
         tokens = [maps[depth].reshape(-1, self.network.channels) for depth in self.depths]
         return views.joined(tokens).unit(), layout.covers
 
-    def _positions(self, *grids: Value) -> list[Value]:
+    def _positions(self, grids: list[Value]) -> list[Value]:
         """Each side's resampling is cut from those of all lengths, one below the other."""
         graph, lengths = grids[0].graph, np.arange(self._longest + 1)
         table = graph.constant(np.concatenate([self.network.resampling(n) for n in lengths[1:]]))
@@ -106,7 +120,7 @@ class PatchEncoder:
         from everlearn.encoders.graph import Graph
 
         graph = Graph("patches")
-        vectors, covers = self.add_to_graph(graph.input("pixels", [1, 3, "height", "width"]))
+        vectors, covers = self.add_to_graph(graph)
         graph.output("vectors", vectors, ["patches", self.width])
         graph.output("covers", covers, ["rows", "columns", "patches"], bool)
         return graph.model()

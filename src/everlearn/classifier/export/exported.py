@@ -15,6 +15,7 @@ from everlearn.classifier.reading import Framing
 from everlearn.core.errors import InputError
 from everlearn.core.folders import user_path
 from everlearn.core.versions import require_version
+from everlearn.encoders.patches import Detail
 from everlearn.encoders.session import Session
 
 FORMAT_VERSION, VERSION_WITHOUT_INSPECTION = 3, 2
@@ -66,9 +67,9 @@ class ExportedClassifier(Predicts):
         return probabilities, familiarity
 
 
-def look_with(session: Session, square: np.ndarray, detail: np.ndarray) -> Look:
+def look_with(session: Session, square: np.ndarray, detail: Detail) -> Look:
     """`session` is an inspecting model's graph for framed images."""
-    inputs = (each[None].astype(np.float32) for each in (square, detail))
+    inputs = (each[None].astype(np.float32) for each in (square, *detail))
     probabilities, familiarity, (anomaly,), (anomalies,) = session.run(*inputs)
     return Look((probabilities, familiarity), float(anomaly), anomalies)
 

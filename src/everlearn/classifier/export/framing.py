@@ -6,14 +6,15 @@ import numpy as np
 import onnx
 
 from everlearn.classifier.reading import Box, Framing
-from everlearn.encoders.close_up import BICUBIC
+from everlearn.encoders.close_up import ZOOM
 from everlearn.encoders.dinov2 import PATCH
 from everlearn.encoders.graph import Graph, Value
-from everlearn.encoders.patches import CELL, LEAST_PIXELS, LEAST_SIDE, MOST_STRETCH
+from everlearn.encoders.patches import LEAST_PIXELS, LEAST_SIDE, MOST_STRETCH, Detail, detail_inputs
 
-IMAGES, PIXELS, DETAIL = "images", "pixels", "detail"
+IMAGES, PIXELS = "images", "pixels"
 
 _NAME = "framing"
+_BICUBIC = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
 
 
 def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
@@ -26,8 +27,10 @@ def add_framing(model: onnx.ModelProto, framing: Framing, resize: bool) -> None:
     # TensorRT takes uint8 only straight into a Cast.
     pixels = images.cast(np.float32).transpose(0, 3, 1, 2)
     if framing.detail:
-        detail = _resized(pixels, *_whole_cells(pixels, framing.detail))
-        graph.output(DETAIL, detail, [1, 3, "height", "width"])
+        tiled = _whole_patches(pixels, framing.detail)
+        enlarged = [graph.node("Mul", side, ZOOM) for side in tiled]
+        for name, size in zip(Detail._fields, (tiled, enlarged), strict=True):
+            graph.output(name, _resized(pixels, *size), [1, 3, "height", "width"])
     if resize:
         pixels = _resized(pixels, [framing.size], [framing.size])
     graph.output(PIXELS, pixels, ["batch", 3, framing.size, framing.size])
@@ -52,7 +55,7 @@ def for_framed_images(content: bytes, framing: Framing) -> bytes:
     if framing.detail:
         graph = Graph(_NAME)
         graph.input(PIXELS, [1, 3, framing.size, framing.size])
-        graph.input(DETAIL, [1, 3, "height", "width"])
+        detail_inputs(graph)
         del model.graph.input[:]
         model.graph.input.extend(graph.inputs)
     else:
@@ -60,7 +63,7 @@ def for_framed_images(content: bytes, framing: Framing) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _whole_cells(pixels: Value, size: int) -> list[Value]:
+def _whole_patches(pixels: Value, size: int) -> list[Value]:
     """The height and the width that `encoders.patches.in_patches` resizes to."""
     graph = pixels.graph
     height, width = (
@@ -71,7 +74,7 @@ def _whole_cells(pixels: Value, size: int) -> list[Value]:
     stretch = (width / height).sqrt()
     stretch = graph.node("Clip", stretch, *np.array([1 / MOST_STRETCH, MOST_STRETCH]))
     counts = (graph.node("Round", each).cast(np.int64) for each in (side / stretch, side * stretch))
-    return [graph.node("Mul", count, CELL) for count in counts]
+    return [graph.node("Mul", count, PATCH) for count in counts]
 
 
 def _cropped(images: Value, crop: Box) -> Value:
@@ -92,6 +95,6 @@ def _resized(pixels: Value, height: Any, width: Any) -> Value:
     """As Pillow does it: across, then down, rounding to whole pixel values after each."""
     graph = pixels.graph
     for axis, length in ((3, width), (2, height)):
-        pixels = graph.node("Resize", pixels, None, None, length, axes=[axis], **BICUBIC)
+        pixels = graph.node("Resize", pixels, None, None, length, axes=[axis], **_BICUBIC)
         pixels = graph.node("Clip", graph.node("Round", pixels), 0.0, 255.0)
     return pixels

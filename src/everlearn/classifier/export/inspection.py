@@ -8,7 +8,6 @@ import numpy as np
 from onnx import ModelProto
 
 from everlearn.classifier.export.exported import ANOMALY_OUTPUTS
-from everlearn.classifier.export.framing import DETAIL
 from everlearn.encoders.graph import Graph, Value
 from everlearn.heads.patches import COMPARED, NEIGHBOURS, RIDGE, WORST, key_step
 
@@ -17,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def inspection_graph(classifier: ModelProto, model: InspectingModel) -> ModelProto:
-    """The classifier's graph, with the input "detail" and the anomaly's two outputs added."""
+    """The classifier's graph, with the inputs of a `Detail` and the anomaly's two outputs added."""
     graph, encoder = Graph("inspection"), model.patch_encoder
-    patches, covers = encoder.add_to_graph(graph.input(DETAIL, [1, 3, "height", "width"]))
+    patches, covers = encoder.add_to_graph(graph)
 
     best = graph.node("ArgMax", Value(graph, "probabilities"), axis=1, keepdims=0)
     memory = _memory(model, Value(graph, "embeddings"), best).reshape(-1, encoder.width).unit()

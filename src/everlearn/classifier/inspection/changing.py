@@ -14,6 +14,7 @@ from everlearn.classifier.session import Session
 from everlearn.core.errors import InputError
 from everlearn.data.items import Item
 from everlearn.encoders.factory import DINOV2_SIZE
+from everlearn.encoders.patches import Detail
 from everlearn.heads.good_scores import FALSE_REJECTS, GoodScores
 from everlearn.store import erasing
 from everlearn.store.contents import ALL_CLASSES, FALSE_REJECTS_KEY, read_images
@@ -82,7 +83,7 @@ def tune_rejects(
 def _scores(
     model: InspectingModel, defects: Sequence[Item], name: str | None
 ) -> dict[str, list[float]]:
-    def score(square: np.ndarray, detail: np.ndarray) -> tuple[str, float]:
+    def score(square: np.ndarray, detail: Detail) -> tuple[str, float]:
         look = model.look(square, detail, name)
         product = name or list(model.classes)[look.scores[0].argmax()]
         return product, look.anomaly * model.limit(product)

@@ -12,7 +12,7 @@ from everlearn.classifier.reading import Framing, Reader
 from everlearn.classifier.results import Inspection, Spot
 from everlearn.core.cores import available_cores
 from everlearn.data.items import Item
-from everlearn.encoders.patches import in_patches
+from everlearn.encoders.patches import Detail, in_patches
 from everlearn.encoders.session import on_all_cores
 
 T = TypeVar("T")
@@ -34,8 +34,8 @@ class Look(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspector(Predictor):
-    look: Callable[[np.ndarray, np.ndarray], Look] = field(kw_only=True)
-    """Takes both of `framed`'s arrays."""
+    look: Callable[[np.ndarray, Detail], Look] = field(kw_only=True)
+    """Takes both of `framed`'s results."""
 
     def predict(
         self,
@@ -75,7 +75,7 @@ class Inspector(Predictor):
         return Inspection(**vars(answer), anomaly=look.anomaly, defective=defective, spots=spots)
 
 
-def framed(framing: Framing, item: Item) -> tuple[np.ndarray, np.ndarray]:
+def framed(framing: Framing, item: Item) -> tuple[np.ndarray, Detail]:
     """The square that is classified, and the image in its own proportions, which is inspected."""
     assert framing.detail is not None
     region = framing.decoded(item)
@@ -87,10 +87,10 @@ def each_framed(
     framing: Framing,
     reader: Reader,
     title: str,
-    work: Callable[[np.ndarray, np.ndarray], T],
+    work: Callable[[np.ndarray, Detail], T],
 ) -> Iterator[tuple[int, T]]:
     """Each readable item's position and result. Every core takes an image."""
-    batch: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    batch: dict[int, tuple[np.ndarray, Detail]] = {}
 
     def results() -> list[tuple[int, T]]:
         found = on_all_cores(lambda row: (row, work(*batch[row])), list(batch))

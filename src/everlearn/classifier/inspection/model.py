@@ -17,7 +17,7 @@ from everlearn.classifier.spec import ModelSpec
 from everlearn.data.items import Item
 from everlearn.encoders.encoding import Encoding
 from everlearn.encoders.factory import load_patch_encoder
-from everlearn.encoders.patches import PatchEncoder
+from everlearn.encoders.patches import Detail, PatchEncoder
 from everlearn.heads.good_scores import ENOUGH_IMAGES, FALSE_REJECTS, GoodScores
 from everlearn.heads.patches import KEPT, PatchMemory, image_score, keep, key_of
 from everlearn.store import schema
@@ -105,7 +105,7 @@ class InspectingModel(ClosedFormModel):
     def predictor(self) -> Inspector:
         return Inspector(**vars(super().predictor), look=self.look)
 
-    def look(self, square: np.ndarray, detail: np.ndarray, name: str | None = None) -> Look:
+    def look(self, square: np.ndarray, detail: Detail, name: str | None = None) -> Look:
         """Compare an image with the good images of the class `name`, or else of its best class."""
         scores, embeddings = self.score_and_embed(square[None])
         name = name or list(self.classes)[scores[0].argmax()]
@@ -140,7 +140,7 @@ class InspectingModel(ClosedFormModel):
 
         return inspection_graph(super().graph(), self)
 
-    def _kept(self, _: np.ndarray, detail: np.ndarray) -> bytes:
+    def _kept(self, _: np.ndarray, detail: Detail) -> bytes:
         return keep(self.patch_encoder(detail).vectors).tobytes()
 
     def _product(
