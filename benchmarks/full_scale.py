@@ -114,7 +114,7 @@ TABLES = {
         Row(
             "`instaparam`",
             83.8,
-            "Width 32; our rates",
+            "Width 32; our rates; one update",
             "full-scale/instaparam",
             "full-cifar10",
             method("instaparam"),
