@@ -33,7 +33,7 @@ def test_a_report_of_single_runs_shows_their_departures_and_replay_sizes(tmp_pat
     everlearn.report(tmp_path, out=tmp_path / "report.md")
     report = (tmp_path / "report.md").read_text(encoding="utf-8")
     assert "0.05 (authors: 0.01)" in report
-    assert "er 10" in report and "er-mkd 64" in report
+    assert "10 for er; 64 for er-mkd" in report
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
