@@ -33,6 +33,12 @@ class Row(NamedTuple):
 
 LITE0 = {"model.encoder": "timm/efficientnet_lite0.ra_in1k"}
 ONE_PAIR = {"method.relation_pairs": 1}
+# As many steps as in the authors' code, for a fortieth of the compute.
+SHORT_PRETRAINING = {
+    "model.width": 32,
+    "scenario.pretrain_epochs": 10,
+    "scenario.pretrain_batch_size": 20,
+}
 
 
 def method(name: str) -> dict[str, Any]:
@@ -53,7 +59,9 @@ def survey(name: str, published: float | None, protocol: str) -> Row:
 
 def pretrained(name: str, published: float) -> Row:
     folder = f"full-scale/pretrained-{name}"
-    return Row(f"`{name}`", published, "Our rates", folder, "pretrained-cifar100", method(name))
+    protocol = "Width 32; our rates; 10 epochs of pre-training, not 100"
+    settings = method(name) | SHORT_PRETRAINING
+    return Row(f"`{name}`", published, protocol, folder, "pretrained-cifar100", settings)
 
 
 def task_free(name: str, published: float) -> Row:
