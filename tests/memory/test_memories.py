@@ -105,3 +105,8 @@ def test_a_balanced_reservoir_samples_each_class_uniformly():
         early += [(number % 7, number < (126, 29)[number % 7]) for number in ids(kept)]
     for label in (0, 1):
         assert early.count((label, True)) / 800 == pytest.approx(0.5, abs=0.06)
+
+
+def test_logits_for_a_memory_that_keeps_none_name_the_missing_argument():
+    with pytest.raises(ValueError, match="keeps_logits=True"):
+        grown(Reservoir(4, 2, 0), 7).add(numbered([1, 2]), torch.zeros(2, 7))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.core.batch import Batch
+from everlearn.core.errors import InputError
 from everlearn.core.layout import Layout
 from everlearn.core.seeding import RandomStream
 from everlearn.core.state import Counter, Counters, pad_to, to_device
@@ -89,6 +90,8 @@ class Slots(nn.Module):
 
     def record(self, slots: Sequence[int], logits: Tensor) -> None:
         """Keep raw logits, for the first `logits.shape[1]` classes, beside these slots' images."""
+        if not self.keeps_logits:
+            raise InputError("This memory has no room for logits. Build it with keeps_logits=True.")
         if not slots:
             return
         index = self._index(slots)
