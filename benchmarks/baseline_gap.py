@@ -3,7 +3,7 @@
     python benchmarks/baseline_gap.py DATA/cifar100
 
 Each run has the first three tasks, and is scored on validation images. `ROWS` vary Table 3's
-"Fixed standard".
+"Fixed standard" and "Top-down".
 """
 
 import sys
@@ -85,6 +85,11 @@ ROWS = {
         {"model.train_encoder": True, "method.lr": 0.003},
     ),
     "Random labels": (RandomLabels, {}),
+    "Top-down": ("er-ring", {"model.pyramid": "top-down"}),
+    "Top-down, with both of the authors' habits": (
+        UnitPixels,
+        {"model.pyramid": "top-down", "model.train_encoder": "statistics"},
+    ),
 }
 
 STEMS = {"data.classes": 15, "data.validation": 0.1, "scenario.tasks": 3, "model.width": 20}
