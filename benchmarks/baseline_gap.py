@@ -2,8 +2,7 @@
 
     python benchmarks/baseline_gap.py DATA/cifar100
 
-Each run has the first three tasks, and is scored on validation images. `ROWS` vary Table 3's
-"Fixed standard" and "Top-down".
+Each run has the first three tasks, and is scored on validation images. `ROWS` vary Table 3.
 """
 
 import sys
@@ -46,10 +45,10 @@ class RandomLabels(ErRing):
         return super().observe(replace(batch, labels=5 * batch.task + drawn.to(batch.labels)))
 
 
-def run(method, settings):
+def run(method, settings, preset="split-cifar100"):
     with tempfile.TemporaryDirectory() as out:
         return everlearn.run(
-            "split-cifar100",
+            preset,
             method=method,
             data=sys.argv[1],
             settings=settings,
@@ -85,6 +84,7 @@ ROWS = {
         {"model.train_encoder": True, "method.lr": 0.003},
     ),
     "Random labels": (RandomLabels, {}),
+    "Trained bottom-up": ("er-ring", {"model.pyramid": "bottom-up", "model.train_encoder": True}),
     "Top-down": ("er-ring", {"model.pyramid": "top-down"}),
     "Top-down, with both of the authors' habits": (
         UnitPixels,
@@ -98,6 +98,8 @@ if __name__ == "__main__":
     for stem in ("3x3-pool", "7x7-pool"):
         scores = run("er-ring", STEMS | {"model.stem": stem})["metrics"]
         print(f"ER-Ring at width 20, stem {stem}: {scores['acc']:.1f}", flush=True)
+        scores = run("er", STEMS | {"model.stem": stem}, "mufan-table2-cifar100")["metrics"]
+        print(f"Task-free ER at width 20, stem {stem}: {scores['acc']:.1f}", flush=True)
     for name, (method, settings) in ROWS.items():
         print(f"{name}: {run(method, SETTINGS | settings)['metrics']['acc']:.1f}", flush=True)
     print(f"Test images that are also training images: {shared_images()}")

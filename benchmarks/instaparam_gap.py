@@ -1,4 +1,4 @@
-"""Why `instaparam` lies below its paper: the number of updates for each batch, or the controller.
+"""Why `instaparam` lies below its paper, and `independent` above it.
 
     python benchmarks/instaparam_gap.py DATA/cifar10
 
@@ -17,17 +17,23 @@ SETTINGS = {
     "scenario.tasks": 1,
 }
 ROWS = {
-    "One update": {},
-    "One update, a fixed random path": {"method.routing": "random-per-task"},
-    "Ten updates at 0.001, as in the authors' code": {"method.updates": 10, "method.lr": 0.001},
+    "One update": ("instaparam", {}),
+    "One update, a fixed random path": ("instaparam", {"method.routing": "random-per-task"}),
+    "Ten updates at 0.001, as in the authors' code": (
+        "instaparam",
+        {"method.updates": 10, "method.lr": 0.001},
+    ),
+    "independent": ("independent", {}),
+    "independent at 0.001": ("independent", {"method.lr": 0.001}),
+    "independent with ImageNet's stem": ("independent", {"model.stem": "7x7-pool"}),
 }
 
 if __name__ == "__main__":
-    for name, settings in ROWS.items():
+    for name, (method, settings) in ROWS.items():
         with tempfile.TemporaryDirectory() as out:
             results = everlearn.run(
                 "full-cifar10",
-                method="instaparam",
+                method=method,
                 data=sys.argv[1],
                 settings=SETTINGS | settings,
                 out=out,
