@@ -11,29 +11,26 @@ import tempfile
 import everlearn
 
 SETTINGS = {
+    "method.name": "instaparam",
     "data.classes": 2,
     "data.train_per_class": 2000,
     "data.validation": 0.2,
     "scenario.tasks": 1,
 }
 ROWS = {
-    "One update": ("instaparam", {}),
-    "One update, a fixed random path": ("instaparam", {"method.routing": "random-per-task"}),
-    "Ten updates at 0.001, as in the authors' code": (
-        "instaparam",
-        {"method.updates": 10, "method.lr": 0.001},
-    ),
-    "independent": ("independent", {}),
-    "independent at 0.001": ("independent", {"method.lr": 0.001}),
-    "independent with ImageNet's stem": ("independent", {"model.stem": "7x7-pool"}),
+    "One update": {},
+    "One update, a fixed random path": {"method.routing": "random-per-task"},
+    "Ten updates at 0.001, as in the authors' code": {"method.updates": 10, "method.lr": 0.001},
+    "independent": {"method.name": "independent"},
+    "independent at 0.001": {"method.name": "independent", "method.lr": 0.001},
+    "independent with ImageNet's stem": {"method.name": "independent", "model.stem": "7x7-pool"},
 }
 
 if __name__ == "__main__":
-    for name, (method, settings) in ROWS.items():
+    for name, settings in ROWS.items():
         with tempfile.TemporaryDirectory() as out:
             results = everlearn.run(
                 "full-cifar10",
-                method=method,
                 data=sys.argv[1],
                 settings=SETTINGS | settings,
                 out=out,
