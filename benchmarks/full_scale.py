@@ -66,7 +66,7 @@ def pretrained(name: str, published: float) -> Row:
 
 def task_free(name: str, published: float) -> Row:
     folder = f"full-scale/task-free-{name}"
-    protocol = "Memory assumed"
+    protocol = "Memory and stem assumed"
     return Row(f"`{name}`", published, protocol, folder, "mufan-table2-cifar100", method(name))
 
 
