@@ -1,6 +1,6 @@
 """Make the full-scale runs of docs/results.md, in order, with seed 0.
 
-    python benchmarks/full_scale.py [ROW ...] [--data DATA] [--runs runs/full-scale] [--list]
+    python benchmarks/full_scale.py [ROW ...] [--data DATA] [--runs DIR] [--compiled] [--list]
 
 A row that is stored in benchmarks/results is skipped, and a stopped one resumes. DATA holds
 `cifar100/` and `cifar10/`; without it they are downloaded. Afterwards, run claims.py.
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import everlearn
-from everlearn.experiments.results import write_results
+from everlearn.experiments.results import Results, write_results
 from everlearn.experiments.settings_file import load_settings
 
 RESULTS = Path(__file__).with_name("results")
@@ -39,10 +39,12 @@ SHORT_PRETRAINING = {
     "scenario.pretrain_epochs": 10,
     "scenario.pretrain_batch_size": 20,
 }
+# The survey's three updates, with 118 replayed images, take 3.5 times the compute.
+SCR_AS_PUBLISHED = {"lr": 0.1, "updates": 1, "replay_size": 100, "temperature": 0.1}
 
 
-def method(name: str) -> dict[str, Any]:
-    return {"method.name": name}
+def method(name: str, **changes: float) -> dict[str, Any]:
+    return {"method.name": name} | {f"method.{key}": value for key, value in changes.items()}
 
 
 def table3(name: str, published: float, pyramid: str, trained: bool) -> Row:
@@ -52,9 +54,10 @@ def table3(name: str, published: float, pyramid: str, trained: bool) -> Row:
     return Row(name, published, protocol, folder, "mufan-table3-cifar100", settings)
 
 
-def survey(name: str, published: float | None, protocol: str) -> Row:
+def survey(name: str, published: float | None, protocol: str, **changes: float) -> Row:
     folder = f"full-scale/class-incremental-{name}"
-    return Row(f"`{name}`", published, protocol, folder, "class-incremental-cifar100", method(name))
+    settings = method(name, **changes)
+    return Row(f"`{name}`", published, protocol, folder, "class-incremental-cifar100", settings)
 
 
 def pretrained(name: str, published: float) -> Row:
@@ -66,8 +69,9 @@ def pretrained(name: str, published: float) -> Row:
 
 def task_free(name: str, published: float) -> Row:
     folder = f"full-scale/task-free-{name}"
-    protocol = "Memory and stem assumed"
-    return Row(f"`{name}`", published, protocol, folder, "mufan-table2-cifar100", method(name))
+    protocol = "Memory, stem and draws of 10 assumed"
+    settings = method(name, replay_size=10)  # the default in DualNet's code
+    return Row(f"`{name}`", published, protocol, folder, "mufan-table2-cifar100", settings)
 
 
 TABLES = {
@@ -113,10 +117,10 @@ TABLES = {
             "class-incremental-cifar100",
             method("er") | {"method.balanced": False},
         ),
-        survey("er-ace", None, ""),
-        survey("derpp", None, ""),
-        survey("scr", None, ""),
-        survey("mose", None, ""),
+        survey("er-ace", None, "The survey's settings"),
+        survey("derpp", None, "The survey's settings"),
+        survey("scr", None, "Its authors' settings: one update", **SCR_AS_PUBLISHED),
+        survey("mose", None, "Its authors' settings: one update. Not in the survey"),
     ],
     "InstAParam's Table 1: CIFAR-10, 5 tasks, task given": [
         Row(
@@ -182,6 +186,17 @@ TABLES = {
 }
 
 
+def run(row: Row, data: Path | str, out: Path, compiled: bool) -> Results:
+    if not compiled:
+        return everlearn.run(row.preset, data=data, settings=row.settings, out=out)
+    from compiled import compiled_kernels
+
+    with compiled_kernels():
+        results = everlearn.run(row.preset, data=data, settings=row.settings, out=out)
+    results["environment"]["kernels"] = "benchmarks/compiled"
+    return results
+
+
 def main() -> None:
     rows = {Path(row.folder).name: row for rows in TABLES.values() for row in rows}
     left = [name for name, row in rows.items() if not row.file.exists()]
@@ -189,6 +204,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="only these, as --list names them")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--runs", type=Path, default=Path("runs/full-scale"))
+    parser.add_argument("--compiled", action="store_true", help="use the kernels in compiled/")
     parser.add_argument("--list", action="store_true", help="only name the rows that are left")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(rows):
@@ -202,8 +218,7 @@ def main() -> None:
         row = rows[name]
         source = load_settings(row.preset).spec(row.settings).data.source
         data = arguments.data / source if arguments.data else source
-        out = arguments.runs / name
-        results = everlearn.run(row.preset, data=data, settings=row.settings, out=out)
+        results = run(row, data, arguments.runs / name, arguments.compiled)
         results["spec"]["data"]["source"] = source  # the fingerprint says which images they were
         row.file.parent.mkdir(parents=True, exist_ok=True)
         write_results(row.file, results)
