@@ -39,8 +39,8 @@ SHORT_PRETRAINING = {
     "scenario.pretrain_epochs": 10,
     "scenario.pretrain_batch_size": 20,
 }
-# The survey's three updates, with 118 replayed images, take 3.5 times the compute.
-SCR_AS_PUBLISHED = {"lr": 0.1, "updates": 1, "replay_size": 100, "temperature": 0.1}
+# Its authors' settings. The survey's three updates on 118 images take 3.5 times the compute.
+SCR_ONE_UPDATE = {"lr": 0.1, "updates": 1, "replay_size": 100, "temperature": 0.1}
 
 
 def method(name: str, **changes: float) -> dict[str, Any]:
@@ -117,10 +117,12 @@ TABLES = {
             "class-incremental-cifar100",
             method("er") | {"method.balanced": False},
         ),
-        survey("er-ace", None, "The survey's settings"),
-        survey("derpp", None, "The survey's settings"),
-        survey("scr", None, "Its authors' settings: one update", **SCR_AS_PUBLISHED),
-        survey("mose", None, "Its authors' settings: one update. Not in the survey"),
+        survey("er-ace", None, "The survey's rate; one reservoir; a cosine head"),
+        survey("derpp", None, "The survey's rate and weights; one reservoir"),
+        survey(
+            "scr", None, "One update, not three; one reservoir; no review pass", **SCR_ONE_UPDATE
+        ),
+        survey("mose", None, "Not in the survey. Its authors' settings, but width 20"),
     ],
     "InstAParam's Table 1: CIFAR-10, 5 tasks, task given": [
         Row(
