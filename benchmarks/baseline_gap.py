@@ -98,8 +98,10 @@ if __name__ == "__main__":
     for stem in ("3x3-pool", "7x7-pool"):
         scores = run("er-ring", STEMS | {"model.stem": stem})["metrics"]
         print(f"ER-Ring at width 20, stem {stem}: {scores['acc']:.1f}", flush=True)
-        scores = run("er", STEMS | {"model.stem": stem}, "mufan-table2-cifar100")["metrics"]
-        print(f"Task-free ER at width 20, stem {stem}: {scores['acc']:.1f}", flush=True)
+        for method in ("er", "derpp"):
+            settings = STEMS | {"model.stem": stem, "method.replay_size": 10}
+            scores = run(method, settings, "mufan-table2-cifar100")["metrics"]
+            print(f"Task-free {method} at width 20, stem {stem}: {scores['acc']:.1f}", flush=True)
     for name, (method, settings) in ROWS.items():
         print(f"{name}: {run(method, SETTINGS | settings)['metrics']['acc']:.1f}", flush=True)
     print(f"Test images that are also training images: {shared_images()}")
