@@ -71,6 +71,26 @@ def test_any_other_setting_makes_a_row_that_is_named_after_it(tmp_path, settings
     assert [row["label"] for row in everlearn.report(tmp_path)] == labels
 
 
+def test_the_commonest_of_many_variants_does_not_pass_for_the_plain_method(tmp_path):
+    changes = [{}, {"method.lr": 0.1}, {"model.width": 20}, {"run.precision": "b"}]
+    for number, settings in enumerate(changes):
+        write_run(tmp_path / str(number), settings=settings)
+    assert {row["label"] for row in everlearn.report(tmp_path)} == {
+        "er (width=8, lr=0.03, run.precision=none)",
+        "er (lr=0.1)",
+        "er (width=20)",
+        "er (run.precision=b)",
+    }
+    with pytest.raises(ValueError, match="er has several rows"):
+        everlearn.report(tmp_path, against="er")
+
+
+def test_a_published_column_without_figures_says_where_they_come_from(tmp_path, caplog):
+    write_run(tmp_path / "a")
+    everlearn.report(tmp_path, columns=["acc", "published_acc"])
+    assert "sweep.published" in caplog.text
+
+
 def test_other_weights_under_one_name_make_another_row(tmp_path):
     for seed, digest in enumerate(["aaaa", "bbbb"]):
         write_run(tmp_path / digest, seed=seed, encoder={"name": "net", "sha256": digest})

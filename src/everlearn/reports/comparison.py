@@ -261,9 +261,10 @@ def _told_apart(names: Sequence[str], settings: Sequence[Mapping[str, Any]]) -> 
             varying = readable  # a digest is named only when nothing else would do
         usual = {key: Counter(values[key]).most_common(1)[0][0] for key in varying}
         for place, index in enumerate(members):
-            # Of many varying settings, each row names only those where it stands out.
+            # Of many varying settings, each row names only those where it stands out. One that
+            # never does names them all, as a bare name would pass for the method's defaults.
             keys_shown = [k for k in varying if len(varying) <= 2 or values[k][place] != usual[k]]
-            if shown := [f"{_short(key)}={values[key][place]}" for key in keys_shown]:
+            if shown := [f"{_short(key)}={values[key][place]}" for key in keys_shown or varying]:
                 result[index] = f"{name} ({', '.join(shown)})"
     return result
 

@@ -79,11 +79,14 @@ def read_comparison(
     if against is not None:
         choose_baseline(comparison, against)
     rename(comparison, names or {})
-    runs = [run for protocol in comparison.protocols for run in protocol.runs]
+    rows = [row for protocol in comparison.protocols for row in protocol.rows]
+    runs = [run for row in rows for run in row.runs]
     for key in keys:
         if key in ALONG_THE_STREAM and all(run.value(key) is None for run in runs):
             setting = "test_then_train" if key == "test_then_train_acc" else "evaluate_every"
             warn(f"No run has {key}, which needs run.{setting}.")
+    if "published_acc" in keys and not any(row.published for row in rows):
+        warn("No row has published_acc, which comes from a sweep's sweep.published.")
     comparison.side_by_side = side_by_side
     for protocol in comparison.protocols:
         protocol.per_seed, protocol.columns = per_seed, keys
