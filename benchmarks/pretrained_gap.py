@@ -2,7 +2,8 @@
 
     python benchmarks/pretrained_gap.py DATA/cifar100
 
-Each run pre-trains for five epochs, and is scored on validation images of the next two tasks.
+`independent` pre-trains for five epochs, and is scored on the next two tasks. `instaparam` has one
+pass over the first task alone. The scores are on validation images.
 """
 
 import sys
@@ -20,10 +21,23 @@ SETTINGS = {
     "scenario.pretrain_epochs": 5,
     "scenario.pretrain_batch_size": 20,
 }
+ONE_TASK = {
+    "method.name": "instaparam",
+    "data.classes": 10,
+    "scenario.tasks": 1,
+    "scenario.pretrain_epochs": 0,
+}
 ROWS = {
     "independent": {},
     "independent at 0.001, as in the authors' code": {"method.lr": 0.001},
     "independent from scratch": {"scenario.pretrain_epochs": 0},
+    "instaparam": ONE_TASK,
+    "instaparam at 0.03": ONE_TASK | {"method.lr": 0.03},
+    "instaparam with batch norm": ONE_TASK | {"model.norm": "bn"},
+    "instaparam with a fixed random path": ONE_TASK | {"method.routing": "random-per-task"},
+    "instaparam-guided": ONE_TASK | {"method.name": "instaparam-guided"},
+    "A ResNet-18": ONE_TASK | {"method.name": "independent"},
+    "A ResNet-18 with group norm": ONE_TASK | {"method.name": "independent", "model.norm": "gn"},
 }
 
 if __name__ == "__main__":
@@ -36,4 +50,4 @@ if __name__ == "__main__":
                 out=out,
                 quiet=True,
             )
-        print(f"{name}: {fmean(results['accuracy_matrix'][-1][1:]):.1f}", flush=True)
+        print(f"{name}: {fmean(results['accuracy_matrix'][-1][-2:]):.1f}", flush=True)
