@@ -6,10 +6,10 @@ Each run has the first three tasks, and is scored on validation images. `ROWS` v
 """
 
 import sys
-import tempfile
 from dataclasses import replace
 
 import torch
+from trial import trial
 
 import everlearn
 from everlearn.methods import ErRing
@@ -46,15 +46,7 @@ class RandomLabels(ErRing):
 
 
 def run(method, settings, preset="split-cifar100"):
-    with tempfile.TemporaryDirectory() as out:
-        return everlearn.run(
-            preset,
-            method=method,
-            data=sys.argv[1],
-            settings=settings,
-            out=out,
-            quiet=True,
-        )
+    return trial(preset, sys.argv[1], settings, method)
 
 
 def shared_images():

@@ -7,9 +7,8 @@ is scored on validation images.
 """
 
 import sys
-import tempfile
 
-import everlearn
+from trial import trial
 
 SETTINGS = {
     "method.name": "instaparam",
@@ -32,12 +31,5 @@ ROWS = {
 
 if __name__ == "__main__":
     for name, settings in ROWS.items():
-        with tempfile.TemporaryDirectory() as out:
-            results = everlearn.run(
-                "full-cifar10",
-                data=sys.argv[1],
-                settings=SETTINGS | settings,
-                out=out,
-                quiet=True,
-            )
+        results = trial("full-cifar10", sys.argv[1], SETTINGS | settings)
         print(f"{name}: {results['metrics']['acc']:.1f}", flush=True)

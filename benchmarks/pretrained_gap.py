@@ -7,10 +7,9 @@ pass over the first task alone. The scores are on validation images.
 """
 
 import sys
-import tempfile
 from statistics import fmean
 
-import everlearn
+from trial import trial
 
 SETTINGS = {
     "method.name": "independent",
@@ -42,12 +41,5 @@ ROWS = {
 
 if __name__ == "__main__":
     for name, settings in ROWS.items():
-        with tempfile.TemporaryDirectory() as out:
-            results = everlearn.run(
-                "pretrained-cifar100",
-                data=sys.argv[1],
-                settings=SETTINGS | settings,
-                out=out,
-                quiet=True,
-            )
+        results = trial("pretrained-cifar100", sys.argv[1], SETTINGS | settings)
         print(f"{name}: {fmean(results['accuracy_matrix'][-1][-2:]):.1f}", flush=True)
