@@ -1,6 +1,6 @@
 """Make the full-scale runs of docs/results.md, in order, with seed 0.
 
-    python benchmarks/full_scale.py [ROW ...] [--data DATA] [--runs DIR] [--compiled] [--list]
+    python benchmarks/full_scale.py [ROW ...] [--data DATA] [--runs DIR] [--list]
 
 A row that is stored in benchmarks/results is skipped, and a stopped one resumes. DATA holds
 `cifar100/` and `cifar10/`; without it they are downloaded. Afterwards, run claims.py.
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import everlearn
-from everlearn.experiments.results import Results, write_results
+from everlearn.experiments.results import write_results
 from everlearn.experiments.settings_file import load_settings
 
 RESULTS = Path(__file__).with_name("results")
@@ -188,17 +188,6 @@ TABLES = {
 }
 
 
-def run(row: Row, data: Path | str, out: Path, compiled: bool) -> Results:
-    if not compiled:
-        return everlearn.run(row.preset, data=data, settings=row.settings, out=out)
-    from compiled import compiled_kernels
-
-    with compiled_kernels():
-        results = everlearn.run(row.preset, data=data, settings=row.settings, out=out)
-    results["environment"]["kernels"] = "benchmarks/compiled"
-    return results
-
-
 def main() -> None:
     rows = {Path(row.folder).name: row for rows in TABLES.values() for row in rows}
     left = [name for name, row in rows.items() if not row.file.exists()]
@@ -206,7 +195,6 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="only these, as --list names them")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--runs", type=Path, default=Path("runs/full-scale"))
-    parser.add_argument("--compiled", action="store_true", help="use the kernels in compiled/")
     parser.add_argument("--list", action="store_true", help="only name the rows that are left")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(rows):
@@ -220,7 +208,8 @@ def main() -> None:
         row = rows[name]
         source = load_settings(row.preset).spec(row.settings).data.source
         data = arguments.data / source if arguments.data else source
-        results = run(row, data, arguments.runs / name, arguments.compiled)
+        out = arguments.runs / name
+        results = everlearn.run(row.preset, data=data, settings=row.settings, out=out)
         results["spec"]["data"]["source"] = source  # the fingerprint says which images they were
         row.file.parent.mkdir(parents=True, exist_ok=True)
         write_results(row.file, results)
