@@ -52,6 +52,14 @@ def test_the_baseline_must_be_one_row(runs):
     assert everlearn.report(runs, against="er (lr=0.1)")[0]["against"] == "er (lr=0.1)"
 
 
+@pytest.mark.parametrize("against", ["er (lr=0.1)", "Replay (lr=0.1)"])
+def test_a_renamed_baseline_answers_to_both_names(runs, against):
+    write_run(runs / "fast", "er", 0, ending_at(30), settings={"method.lr": 0.1})
+    rows = everlearn.report(runs, against=against, names={"er": "Replay"})
+    (mine,) = (row for row in rows if row["label"] == "mine")
+    assert (mine["against"], mine["acc_diff"]) == ("Replay (lr=0.1)", 21)
+
+
 def test_given_class_orders_are_pooled_and_paired(tmp_path):
     entries = []
     for place, order in enumerate([[0, 1], [1, 0]]):

@@ -33,6 +33,15 @@ def rename(comparison: Comparison, names: Mapping[str, str]) -> None:
                 row.plain_name = names[old] + row.plain_name[len(old) :]
 
 
+def former_name(comparison: Comparison, name: str, names: Mapping[str, str]) -> str:
+    """What the row that `rename` would call `name` is called now."""
+    if name not in known_names(comparison):
+        for old, new in names.items():
+            if name == new or name.startswith(f"{new} "):
+                return old + name.removeprefix(new)
+    return name
+
+
 def for_publication(comparison: Comparison) -> Comparison:
     """Validation scores stay only if there are no others."""
     tested = [protocol for protocol in comparison.protocols if protocol.split == "test"]

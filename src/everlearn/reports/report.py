@@ -12,7 +12,7 @@ from everlearn.reports.comparison import Comparison, compare
 from everlearn.reports.latex import to_latex
 from everlearn.reports.markdown import to_markdown
 from everlearn.reports.paired import choose_baseline
-from everlearn.reports.publication import for_publication, rename
+from everlearn.reports.publication import for_publication, former_name, rename
 from everlearn.reports.records import records, to_csv
 from everlearn.reports.runs import find_runs
 from everlearn.reports.summary import print_comparison
@@ -77,7 +77,7 @@ def read_comparison(
     for warning in comparison.warnings:
         warn(warning)
     if against is not None:
-        choose_baseline(comparison, against)
+        choose_baseline(comparison, former_name(comparison, against, names or {}))
     rename(comparison, names or {})
     rows = [row for protocol in comparison.protocols for row in protocol.rows]
     runs = [run for row in rows for run in row.runs]
