@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from made_up_runs import write_sweep
 from small_sweeps import sweep_file
@@ -63,6 +65,14 @@ def test_edited_code_does_not_get_the_old_results(file, tmp_path, edit):
         run(folder)
     assert run()["code"] != first["code"]
     assert [row["seeds"] for row in everlearn.report("runs")] == [1, 1]
+
+
+def test_the_settings_of_a_method_from_a_file_are_listed(capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["methods", "mine.py:MyWay", "--json"])
+    (described,) = json.loads(capsys.readouterr().out)
+    assert described["name"] == "my-way"
+    assert described["settings"]["method.updates"]["default"] == 1
 
 
 def test_a_method_from_a_file_reaches_a_sweeps_workers():
