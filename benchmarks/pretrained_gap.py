@@ -32,6 +32,8 @@ ROWS = {
     "independent from scratch": {"scenario.pretrain_epochs": 0},
     "instaparam": ONE_TASK,
     "instaparam at 0.03": ONE_TASK | {"method.lr": 0.03},
+    "instaparam with ten updates at 0.001, as in the authors' code": ONE_TASK
+    | {"method.updates": 10, "method.lr": 0.001},
     "instaparam with batch norm": ONE_TASK | {"model.norm": "bn"},
     "instaparam with a fixed random path": ONE_TASK | {"method.routing": "random-per-task"},
     "instaparam-guided": ONE_TASK | {"method.name": "instaparam-guided"},
