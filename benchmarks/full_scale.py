@@ -60,6 +60,12 @@ def survey(name: str, published: float | None, protocol: str, **changes: float) 
     return Row(f"`{name}`", published, protocol, folder, "class-incremental-cifar100", settings)
 
 
+def authors_rate(name: str, published: float, protocol: str) -> Row:
+    title = f"`{name}` at 0.001, the rate in the authors' code"
+    folder = f"full-scale/{name}-authors-rate"
+    return Row(title, published, protocol, folder, "full-cifar10", method(name, lr=0.001))
+
+
 def pretrained(name: str, published: float) -> Row:
     folder = f"full-scale/pretrained-{name}"
     protocol = "Width 32; our rates; 10 epochs of pre-training, not 100"
@@ -157,6 +163,7 @@ TABLES = {
             "full-cifar10",
             method("independent"),
         ),
+        authors_rate("independent", 81.5, "Width 32"),
         Row(
             "`ewc`",
             73.0,
@@ -165,6 +172,7 @@ TABLES = {
             "full-cifar10",
             method("ewc"),
         ),
+        authors_rate("ewc", 73.0, "Width 32; our λ"),
     ],
     "InstAParam's Table 2: CIFAR-100, pre-trained on task 1 of 10": [
         pretrained("instaparam", 54.4),

@@ -1,9 +1,8 @@
-"""Why `instaparam` lies below its paper, and its baselines above it.
+"""Why `instaparam` lies below its paper.
 
     python benchmarks/instaparam_gap.py DATA/cifar10
 
-Each run has 2,000 images of each class of the first task, or two for `ewc`, and
-is scored on validation images.
+Each run has 2,000 images of each class of the first task, and is scored on validation images.
 """
 
 import sys
@@ -17,16 +16,11 @@ SETTINGS = {
     "data.validation": 0.2,
     "scenario.tasks": 1,
 }
-EWC = {"method.name": "ewc", "data.classes": 4, "scenario.tasks": 2}
 ROWS = {
     "One update": {},
     "One update, a fixed random path": {"method.routing": "random-per-task"},
     "Ten updates at 0.001, as in the authors' code": {"method.updates": 10, "method.lr": 0.001},
     "independent": {"method.name": "independent"},
-    "independent at 0.001": {"method.name": "independent", "method.lr": 0.001},
-    "independent with ImageNet's stem": {"method.name": "independent", "model.stem": "7x7-pool"},
-    "ewc": EWC,
-    "ewc at 0.001": EWC | {"method.lr": 0.001},
 }
 
 if __name__ == "__main__":
