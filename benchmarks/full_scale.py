@@ -89,6 +89,14 @@ TABLES = {
         table3("Trained bottom-up", 55.0, "bottom-up", trained=True),
         table3("Top-down: `er-ring` behind the encoder", 69.3, "top-down", trained=False),
         Row(
+            "Top-down, with the encoder's batch norms in training mode",
+            69.3,
+            "Other lite0 weights; that mode is the authors' code's",
+            "full-scale/top-down-statistics",
+            "mufan-table3-cifar100",
+            LITE0 | {"model.train_encoder": "statistics"},
+        ),
+        Row(
             "`mufan`",
             75.9,
             "Other lite0 weights, wholly frozen; one pair a step",
