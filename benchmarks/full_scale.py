@@ -91,7 +91,7 @@ TABLES = {
         Row(
             "Top-down, with the encoder's batch norms in training mode",
             69.3,
-            "Other lite0 weights; that mode is the authors' code's",
+            "Other lite0 weights; the mode in the authors' code",
             "full-scale/top-down-statistics",
             "mufan-table3-cifar100",
             LITE0 | {"model.train_encoder": "statistics"},
