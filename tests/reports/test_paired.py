@@ -60,6 +60,11 @@ def test_a_renamed_baseline_answers_to_both_names(runs, against):
     assert (mine["against"], mine["acc_diff"]) == ("Replay (lr=0.1)", 21)
 
 
+def test_a_new_name_that_begins_with_another_finds_its_own_row(runs):
+    rows = everlearn.report(runs, against="ER plus", names={"er": "ER", "mine": "ER plus"})
+    assert {row["label"]: row["acc_diff"] for row in rows}["ER"] == -2
+
+
 def test_given_class_orders_are_pooled_and_paired(tmp_path):
     entries = []
     for place, order in enumerate([[0, 1], [1, 0]]):

@@ -36,7 +36,8 @@ def rename(comparison: Comparison, names: Mapping[str, str]) -> None:
 def former_name(comparison: Comparison, name: str, names: Mapping[str, str]) -> str:
     """What the row that `rename` would call `name` is called now."""
     if name not in known_names(comparison):
-        for old, new in names.items():
+        # Longest first, as one new name may begin with another.
+        for old, new in sorted(names.items(), key=lambda pair: -len(pair[1])):
             if name == new or name.startswith(f"{new} "):
                 return old + name.removeprefix(new)
     return name
